@@ -1,0 +1,3 @@
+from contrun.cli import main
+
+main()
