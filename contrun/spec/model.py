@@ -1,0 +1,152 @@
+"""The resolved spec of one run: host paths absolute, sizes in bytes, durations in seconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+WORK = "/job"
+"""Where every container sees the run's work folder."""
+
+Command = str | tuple[str, ...]
+"""A shell line, or argv."""
+
+
+@dataclass(frozen=True)
+class Build:
+    context: str
+    dockerfile: str = "Dockerfile"
+    args: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Code:
+    path: str
+    live: bool = False
+
+
+@dataclass(frozen=True)
+class Volume:
+    source: str
+    target: str
+    read_only: bool = False
+    named: bool = False  # `source` is a Docker volume's name, not a host path
+
+
+@dataclass(frozen=True)
+class Port:
+    container: int
+    host: int | None = None  # None lets the engine choose
+    address: str = "127.0.0.1"
+    protocol: str = "tcp"
+
+
+@dataclass(frozen=True)
+class Gpus:
+    count: int = 0
+    all: bool = False  # every card of the machine that `exclude` leaves
+    ids: tuple[str, ...] = ()  # indices or UUIDs to take `count` cards from
+    exclude: tuple[str, ...] = ()
+    prefer: tuple[str, ...] = ()
+    memory: int | None = None
+    share: bool = False
+    compute_mode: Literal["default", "exclusive"] | None = None
+    allow_unsupported: bool = False
+
+    @property
+    def wanted(self) -> bool:
+        return self.all or self.count > 0
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpus: float | None = None
+    memory: int | None = None
+    shm: int | None = None
+    pids: int | None = None
+    ulimits: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # soft, hard; -1 is unlimited
+    time: float | None = None
+    log: int = 10 << 30
+
+
+@dataclass(frozen=True)
+class Stop:
+    signal: str = "TERM"  # without the SIG prefix
+    grace: float = 30
+
+
+@dataclass(frozen=True)
+class Watchdog:
+    enabled: bool = True
+    patience: float = 120
+    progress: str | None = None
+    silence: float | None = None
+    nan: bool = True
+    action: Literal["stop", "notify"] = "stop"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    every: float = 900
+    paths: tuple[str, ...] = ()  # as the job sees them; relative ones start at its workdir
+    exclude: tuple[str, ...] = ()
+    commit: bool = False
+    keep: int = 3
+
+
+@dataclass(frozen=True)
+class Resume:
+    # auto: neither `checkpoint` nor `resume` was given, so only an attempt that wrote no files is retried.
+    mode: Literal["auto", "on", "off"] = "auto"
+    command: Command | None = None
+    when: str | None = None
+    max: int = 5
+    recycle: bool = True
+    delay: float = 1
+
+
+@dataclass(frozen=True)
+class Slurm:
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    time: float | None = None
+    options: tuple[str, ...] = ()  # further sbatch options, one argument each
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    command: Command
+    runtime: Literal["docker", "host"] = "docker"
+    image: str | None = None
+    build: Build | None = None
+    entrypoint: tuple[str, ...] | None = None  # None keeps the image's; () clears it
+    setup: str | None = None
+    code: Code | None = None
+    workdir: str | None = None  # absolute, or relative to the work folder
+    user: str | None = None  # None is the caller
+    volumes: tuple[Volume, ...] = ()
+    ports: tuple[Port, ...] = ()
+    network: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)  # with env_file and this run's `params` merged in
+    secrets: tuple[str, ...] = ()  # names only
+    gpus: Gpus = Gpus()
+    resources: Resources = field(default_factory=Resources)
+    stop: Stop = Stop()
+    watchdog: Watchdog = Watchdog()
+    checkpoint: Checkpoint | None = None
+    resume: Resume = Resume()
+    params: Mapping[str, str] = field(default_factory=dict)  # this run's combination from `matrix`
+    after: tuple[str, ...] = ()
+    priority: int = 0
+    slurm: Slurm | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What one spec file asks for: a Spec for each run, and what must not be stored with them."""
+
+    specs: tuple[Spec, ...]
+    source: str | None = None  # the spec file's absolute path
+    notify: tuple[str, ...] = ()  # Apprise URLs, which are secrets
+    warnings: tuple[str, ...] = ()

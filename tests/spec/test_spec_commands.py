@@ -1,0 +1,123 @@
+"""`validate`, `schema` and `init`."""
+
+import json
+import os
+
+import pytest
+
+from contrun.spec.json_schema import json_schema
+from contrun.spec.model import Volume
+from contrun.spec.starter import Machine, starter_spec
+
+LAB = Machine(docker=True, gpu=True)
+
+
+def test_validate_a_good_spec(host_contrun):
+    host_contrun.write(".gitignore", "data")
+    host_contrun.write("data/a", "")
+    host_contrun.write("a.sh", "export CUDA_VISIBLE_DEVICES=3")
+    spec = host_contrun.spec(image="python:3.12", command="sh a.sh", code=".", matrix={"A": [1, 2]})
+    done = host_contrun("validate", spec.name)
+    assert done.stdout == "job.yaml is valid: 2 runs named job\n"
+    assert "a.sh:1: sets CUDA_VISIBLE_DEVICES" in done.stderr and "leaves out data" in done.stderr
+    report = host_contrun.json("validate", spec, "--json", "--set", "resources.memory=2048m")
+    assert (report["valid"], report["problems"], len(report["warnings"])) == (True, [], 1)
+    assert [run["resources"] for run in report["runs"]] == [{"memory": "2GB"}] * 2
+    assert not host_contrun.home.exists()
+
+
+def test_validate_a_bad_spec(host_contrun):
+    host_contrun.write("job.yaml", "image: a\ncommand: ls\nmem_limit: 1g\ngpus: two\n")
+    done = host_contrun("validate", "job.yaml", code=2)
+    assert done.stdout == "" and "job.yaml:3: mem_limit" in done.stderr and "job.yaml:4: gpus" in done.stderr
+    report = host_contrun.json("validate", "job.yaml", "--json", code=2)
+    assert report["valid"] is False
+    assert [(one["file"], one["line"], one["key"]) for one in report["problems"]] == [
+        ("job.yaml", 3, "mem_limit"),
+        ("job.yaml", 4, "gpus"),
+    ]
+
+
+def test_validate_reads_a_pipe_and_refuses_code_that_up_would(host_contrun):
+    (host_contrun.project / "out").symlink_to("../user")
+    done = host_contrun("validate", "/dev/stdin", input="runtime: host\ncommand: ls\ncode: .", code=2)
+    assert f"\n    volumes: [{host_contrun.root}/user:/job/out]\n" in done.stderr
+
+
+def test_schema(host_contrun):
+    assert host_contrun.json("schema") == json.loads(json.dumps(json_schema()))
+
+
+def test_init_writes_a_spec_that_runs_and_never_overwrites(host_contrun):
+    host_contrun.write("train.py", "print('trained')")
+    host_contrun("init")
+    spec = host_contrun.project / "contrun.yaml"
+    assert "trained\n" in host_contrun("up", spec, "-f").stdout
+    spec.write_text("mine")
+    assert "never overwrites" in host_contrun("init", code=1).stderr
+    assert spec.read_text() == "mine"
+
+
+def test_init_from_a_template(host_contrun):
+    host_contrun("init", "--template", "pytorch")
+    assert "named project" in host_contrun("validate", "contrun.yaml").stdout
+    before = os.listdir(host_contrun.project)
+    assert "pytorch" in host_contrun("init", "--template", "pytroch", code=2).stderr
+    assert os.listdir(host_contrun.project) == before
+
+
+def started(project, files, machine=LAB, **options):
+    for name, text in files.items():
+        project.write(name, text)
+    plan = project.plan(starter_spec(project.path, "my project", machine, **options))
+    assert (plan.warnings, plan.specs[0].name) == ((), "my-project")
+    return plan.specs[0]
+
+
+@pytest.mark.parametrize(
+    ("files", "image", "command", "gpus"),
+    [
+        ({}, "python:3.12", "echo hello", 0),
+        ({"it's: a.py": "", "setup.py": ""}, "python:3.12", "python 'it'\"'\"'s: a.py'", 0),
+        ({"a.py": "", "fit.py": "if __name__ == '__main__': pass"}, "python:3.12", "python fit.py", 0),
+        ({"run.sh": "", "src/net.py": "import torch"}, "pytorch/pytorch:", "bash run.sh", 1),
+        ({"main.py": "import tensorflow as tf\nprint 'a'"}, "tensorflow:1.4.0-gpu", "python main.py", 1),
+        ({"main.py": "import tensorflow as tf\ntf.Session()"}, ":1.15.5-gpu-py3", "python main.py", 1),
+        (
+            {"train_a.py": "", "requirements.txt": "tensorflow-gpu==1.4"},
+            ":1.4.0-gpu-py3",
+            "python train_a.py",
+            1,
+        ),
+    ],
+)
+def test_init_looks_at_the_code(project, files, image, command, gpus):
+    spec = started(project, files)
+    assert image in spec.image and (spec.command, spec.gpus.count) == (command, gpus)
+    assert (spec.setup is not None) == ("requirements.txt" in files)
+
+
+def test_init_looks_at_the_machine(project):
+    files = {"train.py": "import tensorflow"}
+    spec = started(project, files, Machine(docker=True, gpu=False))
+    assert "gpu" not in spec.image and not spec.gpus.wanted
+    spec = started(project, files, Machine(docker=False, gpu=True))
+    assert (spec.runtime, spec.command, spec.gpus.count) == ("host", "python3 train.py", 1)
+
+
+def test_init_builds_a_dockerfile_unless_given_an_image(project):
+    assert started(project, {"Dockerfile": ""}).build.context == str(project.path)
+    assert started(project, {}, image="1.10").image == "1.10"
+
+
+def test_init_mounts_data_that_would_not_be_copied(project):
+    spec = started(project, {".gitignore": "data\nlogs", "data/a": "", "logs/a": ""})
+    assert spec.volumes == (Volume(f"{project.path}/data", "/job/data"),)
+    os.truncate(project.write("weights.pt", ""), 2 << 30)
+    assert [volume.target for volume in started(project, {}).volumes] == ["/job/weights.pt", "/job/data"]
+
+
+def test_init_in_a_kaldi_recipe(project):
+    (project.path / "steps").symlink_to("..")
+    spec = started(project, {"path.sh": "", "run.sh": ""})
+    assert (spec.runtime, spec.code.live, spec.command) == ("host", True, "bash run.sh")
