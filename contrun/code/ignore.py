@@ -1,0 +1,51 @@
+"""Ignore files in git's format, for `.contrunignore` and for `.gitignore` where git can't be asked."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from contrun.spec.textfile import MAX_BYTES, BadText, read_text
+
+
+@dataclass(frozen=True)
+class _Rule:
+    base: str  # the ignore file's folder within the tree, with its slash
+    pattern: re.Pattern[str]
+    folders_only: bool
+    ignores: bool
+
+
+@dataclass(frozen=True)
+class Ignores:
+    rules: tuple[_Rule, ...] = ()
+
+    def plus(self, file: str, base: str) -> "Ignores":
+        """These rules and then the file's, which stands in the folder `base` of the tree."""
+        from pathspec import GitIgnoreSpec
+
+        try:
+            lines = read_text(file).split("\n") if os.path.isfile(file) else []
+        except BadText:  # to git it is bytes, in whatever encoding the file names have
+            with open(file, "rb") as raw:
+                lines = os.fsdecode(raw.read(MAX_BYTES)).split("\n")
+        rules = []
+        for line in lines:
+            line = re.sub(r"^(!?)\./", r"\1/", re.sub(r"(?<!\\)\s+$", "", line))
+            try:
+                (pattern,) = GitIgnoreSpec.from_lines([line.removesuffix("/")]).patterns
+            except (ValueError, re.error):
+                continue  # an empty line, or a malformed pattern, which git passes over too
+            regex = getattr(pattern, "regex", None)
+            if regex is not None and pattern.include is not None:
+                rules.append(_Rule(base, regex, line.endswith("/"), pattern.include))
+        return Ignores((*self.rules, *rules))
+
+    def verdict(self, path: str, is_folder: bool) -> bool | None:
+        """True to leave the path out, False if a `!` rule wants it, None if no rule names it."""
+        for rule in reversed(self.rules):
+            if is_folder or not rule.folders_only:
+                match = rule.pattern.search(path[len(rule.base) :].replace("\n", " "))
+                # A match on a folder above the path was settled when the walk entered that folder.
+                if match and not match.groupdict().get("ps_d"):
+                    return rule.ignores
+        return None
