@@ -1,0 +1,146 @@
+#!/bin/sh
+# Runs one attempt of a job: copies its output to the log, passes signals on, and records its exit code.
+#
+# It runs in any image, so it needs only a POSIX shell, cat and sleep. Variables start with _cr_
+# to stay clear of the job's. Its own processes name themselves job-*, to be told from the job's.
+#
+# plan.sh sets _cr_root (the top of the process tree), _cr_signals, _cr_grace and _cr_heartbeat, and
+# defines _cr_job.
+# shellcheck disable=SC2154,SC2086,SC1090,SC1091,SC2317
+
+_cr_base=${0%launch/launcher.sh}
+_cr_path=$PATH
+PATH=$PATH:/usr/bin:/bin
+unset TINI_KILL_PROCESS_GROUP
+
+for _cr_tool in cat sleep; do
+    command -v $_cr_tool >/dev/null || { echo "the launcher needs $_cr_tool" >&2; exit 125; }
+done
+# This succeeds only once, so a late or repeated start can't run the job twice. Unlike a folder, an empty
+# file can be made on a full disk.
+(set -C && : >"${_cr_base}control/claim") || exit 125
+. "${_cr_base}launch/plan.sh"
+if [ -s "${_cr_base}control/secrets" ]; then
+    . "${_cr_base}control/secrets"
+    : >"${_cr_base}control/secrets"
+fi
+# From here on, the shell's own remarks ("Killed") must not reach the log.
+exec 4>>"${_cr_base}output.log" </dev/null >/dev/null 2>&1
+
+_cr_name() { printf %s "$1" >/proc/self/comm; }
+
+_cr_nap() { sleep 0.1 || { sleep 1; _cr_naps=$((_cr_naps + 9)); }; _cr_naps=$((_cr_naps + 1)); }
+
+# Adds the children of $1 to _cr_next. Not every kernel has the `children` files.
+_cr_children() {
+    if [ -e /proc/$$/task/$$/children ]; then
+        for _cr_file in /proc/"$1"/task/*/children; do
+            _cr_line=
+            read -r _cr_line <"$_cr_file"
+            _cr_next="$_cr_next $_cr_line"
+        done
+        return
+    fi
+    for _cr_file in /proc/[0-9]*/stat; do
+        read -r _cr_line <"$_cr_file" || continue
+        case ${_cr_line##*) ? } in "$1 "*) _cr_next="$_cr_next ${_cr_line%% *}" ;; esac
+    done
+}
+
+# Sets _cr_pids to the job's processes, and fails if there are none.
+_cr_list() {
+    _cr_pids='' _cr_next=''
+    _cr_children "$_cr_root"
+    while [ -n "$_cr_next" ]; do
+        _cr_level=$_cr_next _cr_next=
+        for _cr_pid in $_cr_level; do
+            read -r _cr_line <"/proc/$_cr_pid/comm" || continue
+            case $_cr_line in
+                job-output | job-signals) continue ;;
+                job-launcher) ;;
+                *) _cr_pids="$_cr_pids $_cr_pid" ;;
+            esac
+            _cr_children "$_cr_pid"
+        done
+    done
+    [ -n "$_cr_pids" ]
+}
+
+# CONT lets a suspended process act on the signal.
+_cr_send() { _cr_list && { kill -s "$1" $_cr_pids; kill -s CONT $_cr_pids; }; }
+
+# Waits up to $1 seconds for the job's processes to end. A list can miss a process whose parent dies
+# during the walk, so it takes two empty ones.
+_cr_await() {
+    _cr_naps=0
+    while _cr_list || _cr_list; do
+        [ $_cr_naps -lt $(($1 * 10)) ] || return 1
+        _cr_nap
+    done
+}
+
+# Subshells inherit the name, so they can't be taken for the job before they rename themselves.
+_cr_name job-launcher
+trap : $_cr_signals
+
+{
+    _cr_name job-signals
+    trap '' $_cr_signals
+    exec 3<>"${_cr_base}launch/signals"
+    while read -r _cr_signal <&3; do _cr_send "$_cr_signal"; done
+} &
+_cr_helpers=$!
+
+if [ "$_cr_heartbeat" -gt 0 ]; then
+    {
+        _cr_name job-signals
+        trap '' $_cr_signals
+        _cr_last='' _cr_missed=0
+        while sleep 1; do
+            read -r _cr_beat <"${_cr_base}launch/heartbeat"
+            if [ "$_cr_beat" = "$_cr_last" ]; then _cr_missed=$((_cr_missed + 1)); else _cr_missed=0; fi
+            _cr_last=$_cr_beat
+            if [ $_cr_missed -ge "$_cr_heartbeat" ]; then
+                true >"${_cr_base}control/lapsed"
+                _cr_send KILL
+            fi
+        done
+    } &
+    _cr_helpers="$_cr_helpers $!"
+fi
+
+# The job stays in the foreground, since a shell makes background jobs ignore INT for good.
+{
+    _cr_signalled=
+    trap '_cr_signalled=signalled' $_cr_signals
+    (
+        exec 2>&1 4>&-
+        PATH=$_cr_path
+        [ ! -e "${_cr_base}launch/stopping" ] || exit 143
+        _cr_job
+    )
+    _cr_code=$?
+    # Written over blocks that are already there, so that a full disk can't lose it.
+    echo "$_cr_code $_cr_signalled" 1<>"${_cr_base}control/exit"
+    # A full /dev/shm looks like a full disk, and is gone with the container.
+    [ "$_cr_code" = 0 ] || df -Pk /dev/shm >"${_cr_base}control/shm"
+
+    # A wrapper shell dies of a stop at once, while the trainer behind it is still saving.
+    if [ -e "${_cr_base}launch/stopping" ] || [ -n "$_cr_signalled" ]; then
+        _cr_await $((_cr_grace + 5))
+    elif ! _cr_await 2; then
+        for _cr_pid in $_cr_pids; do cat "/proc/$_cr_pid/comm"; done >"${_cr_base}control/leftovers"
+        _cr_send TERM
+        _cr_await "$_cr_grace"
+    fi
+    while _cr_send KILL; _cr_list; do _cr_nap; done
+} | {
+    _cr_name job-output
+    trap '' $_cr_signals
+    # If the reader ended on a full disk, the job would die of SIGPIPE.
+    until cat >&4; do :; done
+}
+
+kill -s KILL $_cr_helpers
+read -r _cr_code _cr_signalled <"${_cr_base}control/exit"
+exit "${_cr_code:-137}"
