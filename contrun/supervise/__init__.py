@@ -1,0 +1,1 @@
+"""The background processes: a supervisor for each started run, and the dispatcher."""

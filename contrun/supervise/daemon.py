@@ -1,0 +1,49 @@
+"""What every background process needs: a log, and a sleep that requests can cut short."""
+
+import os
+import select
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+
+from contrun.machine import Process
+from contrun.store.requests import WAKE
+
+
+def start_logging() -> None:
+    """Log to stderr, without the variables' values that loguru adds to tracebacks: they may be secrets."""
+    from loguru import logger
+
+    logger.remove()
+    line = "{time:YYYY-MM-DDTHH:mm:ss.SSS!UTC}Z {level} {message}"
+    logger.add(sys.stderr, format=line, level="INFO", colorize=False, backtrace=False, diagnose=False)
+
+
+def adopt_environment(environment: Mapping[str, str]) -> None:
+    """Use the submitter's PATH and credentials, not those of whoever started the dispatcher."""
+    if environment:
+        os.environ.clear()
+        os.environ.update(environment)
+
+
+class Sleeper:
+    def __init__(self, *signals: signal.Signals) -> None:
+        self._reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        for number in (WAKE, *signals):
+            signal.signal(number, lambda *_: None)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+
+    def sleep(self, seconds: float, until_gone: Process | None = None) -> None:
+        """Return early on a signal, or when `until_gone` ends."""
+        watched = [self._reader]
+        if until_gone:
+            with suppress(OSError, AttributeError):  # pidfds came with Linux 5.3
+                watched.append(os.pidfd_open(until_gone.pid))
+        try:
+            select.select(watched, [], [], max(seconds, 0))
+        finally:
+            for descriptor in watched[1:]:
+                os.close(descriptor)
+        with suppress(BlockingIOError):
+            os.read(self._reader, 4096)

@@ -1,0 +1,66 @@
+"""Ends a live attempt: signal, grace, kill, and then wait for the processes to be really gone."""
+
+import time
+
+from loguru import logger
+
+from contrun.errors import NoAnswer
+from contrun.runtime.job import Job
+from contrun.runtime.launcher import Launcher
+from contrun.supervise.context import Context
+from contrun.units import format_duration
+
+_KILL_EVERY = 2.0
+_UNKILLABLE = 20.0
+
+
+class Stopper:
+    """Made once the attempt has an `ending`. A later supervisor takes up the grace where it stood."""
+
+    def __init__(self, context: Context, job: Job, now: float) -> None:
+        assert job.attempt.ending and job.attempt.ending_at
+        self._context, self._job, self._reason = context, job, job.attempt.ending.reason
+        # A second TERM makes many trainers abandon the save that the first one began.
+        launcher = Launcher(job.run.attempt_folder(job.attempt.number))
+        if job.attempt.ending.detail.get("signalled"):
+            launcher.expect_stop()
+        self._signalled = launcher.stopping()
+        self._began = now - (max(time.time() - job.attempt.ending_at, 0) if self._signalled else 0)
+        self._grace = float(job.attempt.ending.detail.get("grace", context.spec.stop.grace))
+        self._first_kill: float | None = None
+        self._last_kill = float("-inf")
+        self.pids = job.pids()
+
+    def shorten(self, grace: float) -> None:
+        self._grace = min(self._grace, grace)
+
+    def advance(self, now: float) -> None:
+        if not self._signalled:
+            self._job.signal(self._context.spec.stop.signal)
+            self._signalled = True
+        if now - self._began >= self._grace > 0 and self._first_kill is None and self._is_paused():
+            self._began = now  # a commit has kept the job from acting on the signal
+        if now - self._began < self._grace:
+            self._context.enter("stopping", self._reason)
+        elif now - self._last_kill >= _KILL_EVERY:
+            self._kill(now)
+
+    def _is_paused(self) -> bool:
+        try:
+            return self._job.paused()
+        except NoAnswer:
+            return False
+
+    def _kill(self, now: float) -> None:
+        first = self._first_kill is None
+        self._first_kill, self._last_kill = self._first_kill or now, now
+        self._job.kill()
+        if first:
+            logger.info(f"killed after a grace of {format_duration(self._grace)}")
+            self._context.record("killed", number=self._job.attempt.number, grace=self._grace)
+        elif now - self._first_kill > _UNKILLABLE:
+            self._context.enter(
+                "stopping",
+                "killed, but its processes are stuck in the kernel, as on a dead mount or GPU; "
+                "its GPUs stay leased until they are gone",
+            )

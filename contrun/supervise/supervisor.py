@@ -1,0 +1,284 @@
+"""One run's supervisor: it takes the next step that the journal calls for, until the run leaves its seat."""
+
+import errno
+import os
+import sys
+import time
+from contextlib import suppress
+
+from loguru import logger
+
+from contrun.errors import ContrunError, NoAnswer
+from contrun.machine import Process, boot_id, host_name
+from contrun.runtime.job import Launch, job_of
+from contrun.store.durable import write_json
+from contrun.store.home import Home
+from contrun.store.outcome import Decision
+from contrun.store.state import Attempt
+from contrun.store.writer import Busy
+from contrun.supervise.attempt import TICK, AttemptRunner
+from contrun.supervise.context import Context
+from contrun.supervise.daemon import Sleeper, adopt_environment, start_logging
+from contrun.supervise.finish import finish, finish_stopped
+from contrun.supervise.seat import LocalSeat, Seat
+from contrun.views.notify import announce
+
+_LIVE_SECONDS = 1.0
+_RESERVE_SECONDS = 60.0
+
+
+class Supervisor:
+    def __init__(self, context: Context, seat: Seat, sleeper: Sleeper) -> None:
+        self._context, self._seat, self._sleeper = context, seat, sleeper
+        self._run, self._state = context.run, context.state
+        self._published: dict[str, object] = {}
+        self._announced: dict[str, str] = {}
+        self._published_at = self._reserved_at = float("-inf")
+
+    def run(self) -> None:
+        while self._state.gpus is not None:
+            try:
+                if self._state.supervisor != Process.current():
+                    self._context.record("supervisor", process=Process.current(), host=host_name())
+                    self._context.journal.reserve()
+                self._step()
+                self._context.warn("waiting", None)
+            except NoAnswer as error:
+                self._hold_on(error.message)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                self._hold_on(f"the disk that holds {error.filename or self._run.path} is full")
+        self._publish()
+        self._seat.leave()
+
+    def _hold_on(self, obstacle: str) -> None:
+        if self._state.warnings.get("waiting") != f"waiting, as {obstacle}":
+            logger.warning(obstacle)
+        self._context.warn("waiting", f"waiting, as {obstacle}")
+        self._nap(1, None)
+
+    def _step(self) -> None:
+        last = self._state.last
+        if last is None or last.followed:
+            self._begin()
+        elif not last.ended:
+            runner = AttemptRunner(self._context, self._seat, job_of(self._run, last), self._nap)
+            if runner.start():
+                runner.see_through()
+        elif not last.cleared:
+            self._clear(last)
+        elif last.decision is None:
+            decision = self._decide()
+            logger.info(f"{decision.action}: {decision.reason}")
+            self._context.record("decided", number=last.number, decision=decision)
+            announce(self._context)
+        else:
+            self._follow(last, last.decision)
+
+    def _decide(self) -> Decision:
+        from contrun.supervise.policy import decide
+
+        return decide(self._context.spec, self._state)
+
+    def _begin(self) -> None:
+        context = self._context
+        if context.requests("stop"):
+            finish_stopped(context)
+            return
+        if not self._seat.confirm(None):
+            context.enter("queued", "it lost its place before it could start")
+            return
+        context.enter("starting")
+        launch, image, resumed_from = Launch(context.spec.command), self._state.image, None
+        try:
+            self._lay_out_work()
+            if (
+                context.spec.checkpoint
+                or context.spec.resume.mode == "on"
+                or self._state.attempts
+                or self._state.checkpoints
+            ):
+                from contrun.checkpoint.resume import before_attempt
+
+                self._commit_kept()
+                found = before_attempt(context)
+                launch, image, resumed_from = (
+                    Launch(found.command, found.env),
+                    found.image or image,
+                    found.resumed_from,
+                )
+        except NoAnswer:
+            raise
+        except ContrunError as error:
+            from contrun.checkpoint.room import NoRoom
+
+            if isinstance(error, NoRoom):
+                raise NoAnswer(error.message) from error
+            finish(context, "failed", str(error), "start_failed")
+            return
+        context.record(
+            "attempt",
+            number=len(self._state.attempts) + 1,
+            host=host_name(),
+            boot=boot_id(),
+            gpus=self._state.gpus,
+            image=image,
+            resumed_from=resumed_from,
+            launch=Launch(launch.command, launch.env, self._seat.heartbeat),
+        )
+
+    def _lay_out_work(self) -> None:
+        """Give the run its own copy of the frozen code, or lay the code of `resume --code` over the old."""
+        run, code, laid = self._run, self._run.frozen_code(self._state), self._state.latest("thawed")
+        if not (run.spec.code and run.spec.code.live):
+            run.work.mkdir(exist_ok=True)
+        if code and (laid is None or laid["folder"] != code.name):
+            from contrun.code.freeze import thaw
+
+            earlier = code.with_name(laid["folder"]) if laid else run.frozen_code()
+            replacing = earlier != code and bool(self._state.attempts)
+            thaw(code, run.work, replacing, earlier if replacing else None)
+            self._context.record("thawed", folder=code.name)
+
+    def _clear(self, attempt: Attempt) -> None:
+        """Save what the container still holds, then remove it. In doubt it stays."""
+        assert attempt.outcome
+        context, job, results = self._context, job_of(self._run, attempt), []
+        if attempt.outcome.cause in ("completed", "stopped", "timeout") and not self._state.vacated:
+            context.record("vacated")  # the closing checkpoint can take minutes
+            self._seat.vacate()
+        here = attempt.host == host_name()
+        committing = bool(context.spec.checkpoint and context.spec.checkpoint.commit)
+        if here and attempt.started:
+            try:
+                job.hand_back()
+            except NoAnswer:
+                raise
+            except ContrunError as error:
+                context.warn("ownership", error.message)
+        saved = not (here and attempt.started and context.spec.checkpoint and self._save(attempt))
+        if here and attempt.started and not (committing and saved):
+            results = job.only_results(last=not saved or self._decide().action == "finish")
+        if results:
+            container = (attempt.container or "")[:12]
+            context.warn(
+                f"kept-{attempt.number}",
+                f"attempt {attempt.number} wrote {results[0]} inside its container, which is kept: "
+                f"`docker cp {container}:{results[0]} .` copies it out. Write results under /job instead",
+            )
+        elif here:
+            job.remove()
+        context.record("cleared", number=attempt.number, kept=bool(results))
+
+    def _save(self, attempt: Attempt) -> Exception | None:
+        """Take the closing checkpoint, or return what kept it from being taken."""
+        from contrun.checkpoint.keeper import after_attempt
+
+        assert attempt.outcome
+        try:
+            after_attempt(self._context, job_of(self._run, attempt), attempt.outcome)
+        except NoAnswer:
+            raise
+        except Exception as error:
+            foreseen = isinstance(error, ContrunError | OSError)
+            logger.opt(exception=not foreseen).error("the closing checkpoint failed: {}", error)
+            self._context.warn(
+                "closing_checkpoint", f"the checkpoint after attempt {attempt.number} failed: {error}"
+            )
+            return error
+        self._context.warn("closing_checkpoint", None)
+        return None
+
+    def _commit_kept(self) -> None:
+        """Commit a container that was kept with the newest saves. Lack of room is waited out."""
+        from contrun.checkpoint.room import is_lacking
+
+        last, settings = self._state.last, self._context.spec.checkpoint
+        if not (last and last.kept and last.host == host_name() and settings and settings.commit):
+            return
+        begun = self._state.latest("restoring")
+        chosen = self._state.reopened_after == last.number and self._state.reopened_from
+        if chosen or (begun and begun["number"] > last.number) or (last.decision and last.decision.restore):
+            return  # the next attempt goes back to an earlier checkpoint
+        began = time.monotonic()
+        if (error := self._save(last)) is None:
+            job_of(self._run, last).remove()
+            self._context.record("cleared", number=last.number, kept=False)
+            self._context.warn(f"kept-{last.number}", None)
+        elif is_lacking(error):
+            self._nap(10 * (time.monotonic() - began))  # each try may write until the disk is full
+            raise NoAnswer(f"there is no room to commit what attempt {last.number} saved in its container")
+
+    def _follow(self, attempt: Attempt, decision: Decision) -> None:
+        assert attempt.outcome
+        context, outcome = self._context, attempt.outcome
+        if decision.action == "finish":
+            finish(context, decision.state, outcome.summary, outcome.cause, attempt.exit_code)
+            return
+        if self._state.state != "starting":  # as when a restore waits for room
+            context.enter("retrying", f"{outcome.summary}; {decision.reason}")
+        delay = min(decision.delay, (attempt.ended or 0) + decision.delay - time.time())
+        deadline = time.monotonic() + delay
+        while not context.requests("stop") and not self._seat.must_move(decision):
+            if time.monotonic() >= deadline and self._has_room(decision):
+                break
+            self._nap(min(max(deadline - time.monotonic(), 0) or 2, 2), None)
+        if context.requests("stop"):
+            finish_stopped(context)
+        elif self._seat.must_move(decision):
+            context.enter("queued", decision.reason)
+        else:
+            self._begin()
+
+    def _has_room(self, decision: Decision) -> bool:
+        if decision.action != "wait_for_room":
+            return True
+        from contrun.checkpoint.resume import has_room
+
+        return has_room(self._context)
+
+    def _nap(self, seconds: float = TICK, until_gone: Process | None = None) -> None:
+        now = time.monotonic()
+        self._seat.tend()
+        if self._state.warnings != self._announced:
+            self._announced = dict(self._state.warnings)
+            announce(self._context)
+        if self._context.live != self._published and now - self._published_at >= _LIVE_SECONDS:
+            self._published_at = now
+            self._publish()
+        if now - self._reserved_at >= _RESERVE_SECONDS:
+            self._reserved_at = now
+            self._context.journal.reserve()
+        self._sleeper.sleep(seconds, until_gone)
+
+    def _publish(self) -> None:
+        self._published = dict(self._context.live)
+        with suppress(OSError):
+            write_json(self._run.path / "live.json", self._published, sync=False)
+
+
+def main() -> None:
+    """The run's id comes as an argument, or on stdin to a spare that was started ahead of need."""
+    home, sleeper = Home(sys.argv[1]), Sleeper()
+    os.chdir("/")
+    if sys.argv[2:]:
+        run_id = sys.argv[2]
+    else:
+        import docker  # noqa: F401  (this import is most of what a spare saves)
+
+        import contrun.runtime.container  # noqa: F401
+
+        run_id = sys.stdin.readline().strip()
+    if not run_id or not (run := home.run(run_id)).exists():
+        return
+    with suppress(OSError), open(run.path / "supervisor.log", "ab") as log:
+        os.dup2(log.fileno(), 2)
+    start_logging()
+    adopt_environment(run.private().environment)
+    with suppress(Busy), Context(run, seconds=2) as context:
+        Supervisor(context, LocalSeat(context), sleeper).run()
+
+
+if __name__ == "__main__":
+    main()
