@@ -1,0 +1,361 @@
+"""Admission against the stand-in NVML and a real lease folder, without any job."""
+
+import itertools
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from contrun.errors import ContrunError
+from contrun.gpu import inventory, probe, turns
+from contrun.gpu.board import Board
+from contrun.gpu.leases import Lease, Leases
+from contrun.gpu.placement import Demand
+from contrun.machine import Process
+from contrun.spec.model import Gpus, Resources, Slurm, Spec
+from contrun.supervise.admission import Admission, Running, Waiting, refuse_impossible
+from tests.gpu.jobs import samplers
+from tests.rig.nvml import GB, MISMATCH, NOT_LOADED
+from tests.rig.polling import PATIENCE, eventually
+
+CPUS = len(os.sched_getaffinity(0))
+
+
+class Dispatcher:
+    """Keeps the lists that a dispatcher would."""
+
+    def __init__(self, folder, uuids):
+        self.admission, self.uuids = Admission(folder), uuids
+        self.waiting, self.running, self.refusals, self.reasons = {}, {}, {}, {}
+        self._clock = itertools.count()
+
+    def submit(self, run, count=1, *, cuda=None, avoid=(), spec=None, **gpus):
+        spec = Spec(run, "true", gpus=Gpus(count, **gpus), **spec or {})
+        self.waiting[run] = Waiting(run, run, spec, next(self._clock), cuda, avoid)
+
+    def end(self, *runs):
+        for run in runs:
+            del self.running[run]
+
+    def admit(self):
+        """The runs that start, each with its cards' indices."""
+        started = {}
+
+        def decided():
+            outcome = self.admission.admit(list(self.waiting.values()), list(self.running.values()))
+            for run, gpus in outcome.grants.items():
+                self.running[run] = Running(run, self.waiting.pop(run).spec, gpus)
+                started[run] = [self.uuids.index(one) if one in self.uuids else one for one in gpus]
+            for run, refusal in outcome.refusals.items():
+                self.refusals[self.waiting.pop(run).id] = refusal
+            self.reasons = outcome.reasons
+            # On a loaded machine, NVML's first answer can take long enough to be reported missing.
+            slow = any(probe.NO_ANSWER.message in reason for reason in self.reasons.values())
+            return self.reasons.keys() == self.waiting.keys() and not slow
+
+        eventually(decided)
+        return started
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONTRUN_LOCK_DIR", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def queue(nvml, folder):
+    dispatcher = Dispatcher(folder, nvml.uuids)
+    yield dispatcher
+    dispatcher.admission.close()
+
+
+def test_priority_then_arrival_and_the_reason_names_the_holder(nvml, queue):
+    nvml.reset(1)
+    for run, priority in (("first", 0), ("low", -1), ("urgent", 5), ("second", 0)):
+        queue.submit(run, spec={"priority": priority})
+    for run in ("urgent", "first", "second"):
+        assert queue.admit() == {run: [0]}
+        assert queue.reasons["low"].startswith(f"waiting for 1 GPU: GPU 0 is held by run {run} ({run}, ")
+        queue.end(run)
+    assert queue.admit() == {"low": [0]}
+
+
+def test_a_large_request_gathers_cards_and_takes_all_or_none(queue):
+    for run in "ab":
+        queue.submit(run)
+    queue.submit("large", 4)
+    queue.submit("small")
+    assert queue.admit() == {"a": [0], "b": [1]}
+    assert "GPU 2 is kept for run large" in queue.reasons["small"]
+    queue.end("a")
+    assert queue.admit() == {}
+    queue.end("b")
+    assert queue.admit() == {"large": [0, 1, 2, 3]}
+
+
+def test_a_strangers_process_makes_a_card_busy_but_a_desktop_does_not(nvml, queue, tmp_path):
+    (tmp_path / "gnome-shell").symlink_to("/bin/cat")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([tmp_path / "gnome-shell"], **pipes) as desktop:
+        desktop.stdin.write(b"\n")
+        desktop.stdout.read(1)  # by now /proc shows its name
+        nvml.occupy(0)
+        nvml.set(1, memory_used=700 << 20, utilisation=9)
+        nvml.occupy(2, desktop.pid, 100 << 20)
+        nvml.set(3, processes=None, memory_used=6 * GB)
+        queue.submit("large", 4)
+        for run in "abc":
+            queue.submit(run)
+        assert queue.admit() == {"a": [2], "b": [1]}
+    assert f"GPU 0 is held by process {os.getpid()} (" in queue.reasons["c"]
+    assert "GPU 3 is held by a process that NVML doesn't list" in queue.reasons["c"]
+
+
+def test_a_process_that_outstays_its_lease_does_not_cost_a_large_request_its_turn(nvml, queue):
+    queue.submit("ending")
+    queue.submit("large", 4)
+    queue.submit("small")
+    assert queue.admit() == {"ending": [0]}
+    nvml.occupy(0)
+    queue.end("ending")
+    assert queue.admit() == {}
+    nvml.vacate(0)
+    assert eventually(queue.admit) == {"large": [0, 1, 2, 3]}
+
+
+def test_ids_exclude_prefer_and_memory(nvml, queue):
+    nvml.set(1, memory_total=24 * GB)
+    queue.submit("prefer", prefer=("3", "9"))
+    queue.submit("memory", memory=20 * GB)
+    queue.submit("exclude", exclude=("0",))
+    queue.submit("ids", ids=(nvml.uuids[2][:12].upper(),))
+    queue.submit("second choice", prefer=("3",))
+    assert queue.admit() == {"prefer": [3], "memory": [1], "exclude": [2], "second choice": [0]}
+    assert "GPU 0" not in queue.reasons["ids"]
+    queue.end("exclude")
+    assert queue.admit() == {"ids": [2]}
+
+
+def test_all_means_the_cards_in_service(nvml, queue):
+    inventory.quarantine("1", "noisy")
+    queue.submit("all", 0, all=True, exclude=("3",))
+    assert queue.admit() == {"all": [0, 2]}
+
+
+def test_a_card_to_avoid_is_taken_only_if_there_is_no_other(nvml, queue):
+    nvml.reset(2)
+    queue.submit("holder", ids=("1",))
+    queue.submit("wary", avoid=(nvml.uuids[0],))
+    assert queue.admit() == {"holder": [1]}
+    assert "GPU 0 is passed over" in queue.reasons["wary"]
+    inventory.quarantine("1", "noisy")
+    assert queue.admit() == {"wary": [0]}
+
+
+def test_sharing_packs_by_declared_memory_and_only_among_those_who_share(nvml, queue):
+    nvml.reset(3)
+    nvml.set(2, compute_mode="exclusive")
+    queue.submit("alone")
+    for run in "abcd":
+        queue.submit(run, share=True, memory=4 * GB)
+    assert queue.admit() == {"alone": [0], "a": [1], "b": [1], "c": [2]}
+    assert "GPU 1 is shared by run " in queue.reasons["d"]
+    queue.end("a")
+    assert queue.admit() == {"d": [1]}
+
+
+def test_a_run_that_shares_counts_for_what_it_really_uses(nvml, queue, folder):
+    nvml.reset(1)
+    request = Gpus(1, share=True, memory=2 * GB)
+    Leases(folder).hold(Lease.of("greedy", "greedy", nvml.uuids, request, [Process.current()]))
+    nvml.occupy(0, memory=8 * GB)
+    for run in "ab":
+        queue.submit(run, share=True, memory=2 * GB)
+    assert queue.admit() == {"a": [0]}
+
+
+def test_slices_go_by_name_or_where_there_is_nothing_else(nvml, queue):
+    nvml.reset(2)
+    slices = nvml.split(0, 3)
+    for run in "ab":
+        queue.submit(run)
+    queue.submit("uuid", ids=(slices[2],))
+    queue.submit("parent", ids=("0",))
+    assert queue.admit() == {"a": [1], "uuid": [slices[2]], "parent": [slices[0]]}
+    nvml.split(1, 1)
+    assert eventually(queue.admit) == {"b": [slices[1]]}
+
+
+def test_native_cards_come_first_and_unsupported_ones_only_on_request(nvml, queue):
+    nvml.reset(3, capability=(8, 6))
+    nvml.set(1, capability=(6, 1))
+    queue.submit("native", cuda="8.0.61")
+    queue.submit("jit", cuda="8.0.61")
+    queue.submit("too new", cuda="13.0")
+    queue.submit("insists", cuda="13.0", allow_unsupported=True)
+    assert queue.admit() == {"native": [1], "jit": [0], "insists": [2]}
+    cause, reason = queue.refusals["too new"]
+    assert cause == "gpu_unsupported" and "upgrade the NVIDIA driver" in reason
+
+
+def test_sick_cards_are_quarantined_and_stay_so_until_released(nvml, queue):
+    queue.submit("blocker", 4)
+    queue.submit("next")
+    queue.admit()
+    nvml.lose(0)
+    nvml.xid(1, 48)
+    nvml.set(2, ecc_errors=1)
+    nvml.xid(3, 13)
+    queue.submit("then")
+    eventually(lambda: not queue.admit() and queue.reasons["next"].count("quarantined") == 3)
+    nvml.mend(0)
+    queue.end("blocker")
+    assert queue.admit() == {"next": [3]}
+    for index in (2, 1, 0):
+        inventory.release(str(index))
+        assert eventually(queue.admit) == {"then": [index]}
+        queue.running[str(index)] = replace(queue.running.pop("then"), id=str(index))
+        queue.submit("then")
+        assert queue.admit() == {}
+    nvml.set(2, ecc_errors=2)
+    eventually(lambda: not queue.admit() and "GPU 2 is quarantined" in queue.reasons["then"])
+
+
+def test_a_run_that_names_a_lost_card_waits_for_it(nvml, queue):
+    nvml.lose(1)
+    queue.submit("named", ids=(nvml.uuids[1],))
+    queue.submit("any", 3)
+    assert queue.admit() == {"any": [0, 2, 3]}
+    assert queue.reasons["named"] == "waiting for 1 GPU: GPU 1 is lost"
+
+
+def test_a_driver_that_is_not_up_yet_or_a_reset_mode_keeps_the_run_waiting(nvml, queue, monkeypatch):
+    monkeypatch.setattr(probe, "_RETRY_SECONDS", 0.1)
+    nvml.fail(None, NOT_LOADED)
+    queue.submit("kaldi", 2, compute_mode="exclusive")
+    eventually(lambda: not queue.admit() and "modprobe" in queue.reasons["kaldi"])
+    nvml.mend()
+    eventually(lambda: not queue.admit().get("kaldi") and "EXCLUSIVE_PROCESS" in queue.reasons["kaldi"])
+    for index in (1, 3):
+        nvml.set(index, compute_mode="exclusive")
+    assert eventually(queue.admit) == {"kaldi": [1, 3]}
+
+
+def test_admitted_runs_keep_their_cards_after_their_leases_are_lost(nvml, queue, folder):
+    queue.submit("before", 3)
+    queue.admit()
+    Leases(folder).release("before")
+    queue.submit("after")
+    assert queue.admit() == {"after": [3]}
+
+
+def test_a_lease_folder_that_cannot_be_written_is_the_reason(nvml, folder):
+    (folder / "file").touch()
+    queue = Dispatcher(folder / "file/locks", nvml.uuids)
+    queue.submit("run")
+    assert queue.admit() == {} and "CONTRUN_LOCK_DIR" in queue.reasons["run"]
+    queue.admission.close()
+
+
+def test_another_users_older_turn_is_kept_until_it_is_let_pass(nvml, queue, folder, monkeypatch):
+    nvml.reset(2)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as suspended:
+        theirs = Demand("theirs", "sweep", 1, tuple(nvml.uuids), since=0)
+        Board(folder).post(turns.Front(Process.of(suspended.pid), (theirs,)))
+        monkeypatch.setattr(turns, "PASS_SECONDS", PATIENCE)
+        for run in "ab":
+            queue.submit(run)
+        assert queue.admit() == {"a": [1]}
+        assert "GPU 0 is kept for run theirs (sweep, " in queue.reasons["b"]
+        monkeypatch.setattr(turns, "PASS_SECONDS", 0.2)
+        assert eventually(queue.admit) == {"b": [0]}
+
+
+def test_nothing_is_left_in_the_folder_or_running_once_the_queue_is_empty(queue, folder):
+    queue.submit("a", 4)
+    queue.submit("b", 4)
+    for run in "ab":
+        assert list(queue.admit()) == [run]
+        queue.end(run)
+    queue.admit()
+    assert not os.listdir(folder)
+    eventually(lambda: not samplers())
+
+
+def test_ten_thousand_runs_cost_one_notice_and_one_reason(queue, folder):
+    for number in range(10_000):
+        queue.submit(str(number))
+    assert list(queue.admit()) == list("0123")
+    assert len(queue.reasons) == 9996 and len(set(queue.reasons.values())) == 1
+    assert len(os.listdir(folder)) == 4 + 1
+
+
+def test_a_sweep_without_gpus_takes_a_cpu_each_and_a_lone_run_never_waits(nvml, queue):
+    nvml.hang()
+    for number in range(CPUS + 1):
+        queue.submit(str(number), 0, spec={"params": {"N": str(number)}})
+    queue.submit("lone", 0)
+    assert list(queue.admit()) == [*map(str, range(CPUS)), "lone"]
+    assert "waiting for CPUs" in queue.reasons[str(CPUS)]
+    queue.end("0")
+    assert queue.admit() == {str(CPUS): []}
+
+
+def test_memory_is_queued_for_and_a_large_run_is_not_overtaken_for_ever(queue):
+    total = psutil.virtual_memory().total
+    for run, part in (("half", 0.5), ("most", 0.8), ("fits beside half", 0.3)):
+        queue.submit(run, 0, spec={"resources": Resources(memory=int(total * part))})
+    assert list(queue.admit()) == ["half"]
+    assert "waiting for memory" in queue.reasons["most"]
+    queue.end("half")
+    assert list(queue.admit()) == ["most"]
+
+
+def test_runs_without_gpus_load_no_nvml(folder):
+    code = """if True:
+        import os, pathlib, sys
+        from contrun.supervise.admission import *
+        outcome = Admission(pathlib.Path(sys.argv[1])).admit([Waiting("a", "a", Spec("a", "true"), 0)], [])
+        assert outcome.grants == {"a": ()} and "pynvml" not in sys.modules
+        assert not pathlib.Path(f"/proc/self/task/{os.getpid()}/children").read_text()
+    """
+    subprocess.run([sys.executable, "-c", code, folder], check=True)
+
+
+def refusal(reading, gpus=None, **spec):
+    with pytest.raises(ContrunError) as caught:
+        refuse_impossible(Spec("job", "true", gpus=gpus or Gpus(), **spec), reading)
+    assert caught.value.fix
+    return str(caught.value)
+
+
+def test_what_can_never_be_met_is_refused_with_its_fix(nvml, folder):
+    nvml.set(0, compute_mode="exclusive")
+    nvml.set(3, compute_mode="prohibited")
+    reading = probe.read(PATIENCE)
+    assert "asks for 5 GPUs, but this machine has 4" in refusal(reading, Gpus(5))
+    assert "`gpus.exclude` leaves 3" in refusal(reading, Gpus(4, exclude=("1",)))
+    assert "no GPU '4'" in refusal(reading, Gpus(1, ids=("4",)))
+    assert "no GPU 'GPU-zzz'" in refusal(reading, Gpus(1, exclude=("GPU-zzz",)))
+    assert "`gpus.ids` names 1" in refusal(reading, Gpus(2, ids=("1", nvml.uuids[1])))
+    assert "GPU 0 has 11GB" in refusal(reading, Gpus(1, memory=12 * GB))
+    assert "nvidia-smi -i 1,2,3 -c EXCLUSIVE_PROCESS" in refusal(reading, Gpus(2, compute_mode="exclusive"))
+    assert "nvidia-smi -i 3 -c DEFAULT" in refusal(reading, Gpus(4))
+    assert "CPUs" in refusal(None, resources=Resources(cpus=os.cpu_count() + 1))
+    assert "of memory" in refusal(None, resources=Resources(memory=1 << 50))
+    refuse_impossible(Spec("job", "true", gpus=Gpus(1, compute_mode="exclusive")), reading)
+    refuse_impossible(Spec("job", "true", gpus=Gpus(64), slurm=Slurm()), reading)
+
+    nvml.reset(1)
+    slices = nvml.split(0, 2)
+    assert f"gpus: [{slices[0]}]" in refusal(probe.read(PATIENCE), Gpus(2))
+    nvml.reset(0)
+    assert "this machine has none" in refusal(probe.read(PATIENCE), Gpus(all=True))
+    nvml.fail(None, MISMATCH)
+    assert "reboot" in refusal(probe.read(PATIENCE), Gpus(1))
+    nvml.hang()
+    refuse_impossible(Spec("job", "true", gpus=Gpus(1)), probe.read(0.1))

@@ -1,0 +1,188 @@
+"""Cards that fail under a real run."""
+
+import pytest
+
+from tests.gpu.jobs import UNTIL_TOLD, finish
+from tests.rig.nvml import GB
+from tests.rig.polling import eventually
+
+TRAINER = """
+    mkdir -p ckpt; step=$(cat ckpt/step 2>/dev/null || echo 0)
+    echo "from step $step on $NVIDIA_VISIBLE_DEVICES"
+    while [ $step -lt 20 ]; do
+        step=$((step + 1)); echo "step $step"
+        echo $step >next; mv next ckpt/step
+        [ $step = 10 ] && sleep 600
+    done; true
+"""
+
+
+def health(contrun):
+    return [card["health"] for card in contrun.json("gpus", "--json")]
+
+
+def causes(record):
+    return [(attempt["cause"], *attempt["gpus"]) for attempt in record["attempts"]]
+
+
+def warned(text):
+    return lambda record: any(text in warning for warning in record["warnings"])
+
+
+@pytest.mark.slow
+def test_a_run_whose_card_is_lost_ends_well_on_another_from_its_checkpoint(nvml, contrun):
+    first, second = nvml.uuids[:2]
+    checkpoint = {"every": "1s", "paths": ["ckpt"]}
+    run = contrun.up(command=TRAINER, gpus=1, workdir="/job", checkpoint=checkpoint)
+    contrun.wait_for_log(run, "step 10")
+    contrun.wait_for(run, lambda record: record["checkpoints"])
+    nvml.lose(0)
+    record = contrun.wait(run)
+    assert causes(record) == [("gpu_fault", first), ("completed", second)]
+    assert f"from step 10 on {second}\n" in contrun.logs(run)
+    assert health(contrun) == ["quarantined", "ok", "ok", "ok"]
+    assert contrun.json("gpus", "--json")[0]["uuid"] == first
+    assert "only on GPU 0" in " ".join(contrun("why", run).stdout.split())
+    assert "still lost" in contrun("gpus", "release", "0", code=1).stderr
+
+
+@pytest.mark.slow
+def test_only_hardware_faults_end_an_attempt_and_the_run_waits_for_a_card(nvml, host_contrun):
+    contrun = host_contrun
+    nvml.reset(2)
+    run = contrun.up(command=UNTIL_TOLD, gpus=1, resume="on")
+    contrun.wait_for_log(run, "started")
+
+    nvml.hang(0)
+    contrun.wait_for(run, warned("GPU 0 does not answer"))
+    nvml.mend(0)
+    nvml.xid(0, 13)
+    eventually(lambda: '"xid"' in "".join(path.read_text() for path in contrun.home.rglob("*.jsonl")))
+    contrun.wait_for(run, lambda record: not record["warnings"])
+    assert health(contrun) == ["ok", "ok"]
+    assert causes(contrun.inspect(run)) == [(None, nvml.uuids[0])]
+
+    nvml.xid(0, 79)
+    contrun.wait_for(run, lambda record: len(record["attempts"]) == 2 and record["state"] == "running")
+    nvml.set(1, ecc_errors=3)
+    record = contrun.wait_for(run, lambda record: record["reason"].count("is quarantined") == 2)
+    assert record["state"] == "queued" and "Xid 79" in record["reason"] and "ECC" in record["reason"]
+
+    contrun("gpus", "release", "1")
+    expected = [("gpu_fault", nvml.uuids[0]), ("gpu_fault", nvml.uuids[1]), ("completed", nvml.uuids[1])]
+    assert causes(finish(contrun, run)) == expected
+
+
+@pytest.mark.parametrize("fault", ["lose", "hang"])
+def test_a_card_that_fails_as_its_job_dies_is_found_by_the_last_look(nvml, host_contrun, fault):
+    contrun = host_contrun
+    command = f'{UNTIL_TOLD}; [ "$CONTRUN_ATTEMPT" = 2 ]'
+    run = contrun.up(command=command, gpus=1, resume="on", watchdog={"patience": "2s", "action": "notify"})
+    contrun.wait_for_log(run, "started")
+    done = contrun.path(run) / "done"
+    getattr(nvml, fault)(0)
+    done.touch()
+    assert causes(contrun.wait(run)) == [("gpu_fault", nvml.uuids[0]), ("completed", nvml.uuids[1])]
+    assert health(contrun)[0] == "quarantined"
+
+
+def test_a_card_lost_while_no_contrun_process_lived_is_found_on_adoption(nvml, host_contrun):
+    contrun = host_contrun
+    run = contrun.up(command=f'[ "$CONTRUN_ATTEMPT" = 2 ] || {{ {UNTIL_TOLD}; }}', gpus=[2, 1], resume="on")
+    contrun.wait_for_log(run, "started")
+    contrun.kill_processes()
+    nvml.lose(2)
+    contrun.wait_for(run, lambda record: "GPU 2 is quarantined" in record["reason"])
+    assert health(contrun) == ["ok", "ok", "quarantined", "ok"]
+    nvml.mend(2)
+    contrun("gpus", "release", "2")
+    assert [attempt["cause"] for attempt in contrun.wait(run)["attempts"]] == ["gpu_fault", "completed"]
+
+
+@pytest.mark.slow
+def test_a_container_cut_off_from_its_card_is_recreated_on_it(nvml, contrun):
+    failing = "#!/bin/sh\necho 'Failed to initialize NVML: Unknown Error'; exit 255\n"
+    tool = contrun.write("nvidia-smi", failing, mode=0o755)
+    command = '[ "$CONTRUN_ATTEMPT" = 2 ] || { nvidia-smi; sleep 600; }'
+    run = contrun.up(command=command, gpus={"prefer": [1]}, volumes=[f"{tool}:/usr/bin/nvidia-smi:ro"])
+    record = contrun.wait(run)
+    assert causes(record) == [("gpu_fault", nvml.uuids[1]), ("completed", nvml.uuids[1])]
+    assert len({attempt["container"] for attempt in record["attempts"]}) == 2
+    assert health(contrun) == ["ok"] * 4
+
+
+@pytest.mark.slow
+def test_a_job_that_still_has_its_card_open_is_warned_and_left_alone(nvml, contrun):
+    failing = "#!/bin/sh\necho 'Failed to initialize NVML: Unknown Error'; exit 255\n"
+    tool = contrun.write("nvidia-smi", failing, mode=0o755)
+    nvml.set(0, processes=None)
+    run = contrun.up(command=f"nvidia-smi; {UNTIL_TOLD}", gpus=1, volumes=[f"{tool}:/usr/bin/nvidia-smi:ro"])
+    contrun.wait_for(run, warned("the container lost access"))
+    assert len(finish(contrun, run)["attempts"]) == 1
+
+
+def test_a_shared_run_is_warned_when_it_uses_more_than_it_declared(nvml, host_contrun):
+    contrun = host_contrun
+    nvml.reset(1)
+    runs = contrun.up_all(
+        command=f"echo $$; {UNTIL_TOLD}", gpus={"share": True, "memory": "4GB"}, matrix={"N": [1, 2]}
+    )
+    modest, greedy = (int(contrun.wait_for_log(run, "started").split()[0]) for run in runs)
+    nvml.occupy(0, modest, 3 * GB)
+    nvml.occupy(0, greedy, 6 * GB)
+    contrun.wait_for(runs[1], warned("uses 6GB of shared GPU 0 but declared 4GB"))
+    assert not warned("declared")(contrun.inspect(runs[0]))
+    holders = contrun.json("gpus", "--json")[0]["holders"]
+    assert {one["run"]: one["memory"] for one in holders} == {runs[0]: 3 * GB, runs[1]: 6 * GB}
+
+
+@pytest.mark.slow
+def test_an_images_cuda_is_checked_against_the_cards(nvml, contrun, engine, cleanup):
+    def image(cuda):
+        container = engine.client.containers.create(contrun.defaults["image"], ["true"])
+        made = container.commit(changes=f"ENV CUDA_VERSION={cuda}")
+        container.remove()
+        cleanup.callback(lambda: engine.client.api.remove_image(made.id, force=True))
+        return made.id
+
+    nvml.reset(2, capability=(8, 6))
+    nvml.set(1, capability=(6, 1))
+    old = image("8.0.61")
+    native, jit = contrun.up_all(image=old, command=UNTIL_TOLD, gpus=1, matrix={"N": [1, 2]})
+    assert contrun.wait_for(jit, warned("JIT"))["gpus"] == [nvml.uuids[0]]
+    record = finish(contrun, native)
+    assert causes(record) == [("completed", nvml.uuids[1])] and not warned("JIT")(record)
+    finish(contrun, jit)
+
+    spec = contrun.spec("new", image=image("13.0.1"), command="true", gpus=1)
+    assert "(gpu_unsupported); upgrade the NVIDIA driver" in contrun("up", spec, code=1).stderr
+    contrun.wait(contrun.up(spec, "--set", "gpus.allow_unsupported=true"))
+
+
+def test_gpus_shows_each_card_and_says_what_is_wrong(nvml, host_contrun):
+    contrun = host_contrun
+    nvml.occupy(0, 1, 3 * GB)
+    nvml.set(0, utilisation=87, temperature=91, power=240, throttle=["thermal"], compute_mode="exclusive")
+    nvml.lose(1)
+    nvml.set(2, power=None, temperature=None, memory_total=None)
+    (piece,) = nvml.split(3, 1)
+    _, busy, lost, plain, _, _, _, *notes = contrun("gpus").stdout.splitlines()
+    for part in ("3GB / 11GB", "87%", "91C", "240W / 250W", "exclusive", "thermal", "process 1 ("):
+        assert part in busy
+    assert "lost" in lost and " ok " in plain
+    assert notes == ["GPU 1 is lost", f"GPU 3:0 is {piece}"]
+    assert "there is no GPU '7'" in contrun("gpus", "quarantine", "7", code=1).stderr
+    assert "is not quarantined" in contrun("gpus", "release", "0").stderr
+
+
+@pytest.mark.slow
+def test_a_driver_that_never_answers_hangs_no_command(nvml, host_contrun):
+    contrun = host_contrun
+    nvml.hang()
+    listing = contrun.popen("gpus")
+    run = contrun.up(command="true", gpus=1)
+    assert b"does not answer" in listing.communicate()[1] and listing.returncode == 1
+    assert "does not answer" in contrun.inspect(run)["reason"]
+    contrun.wait(contrun.up(name="cpu", command="true"))
+    nvml.mend()
+    contrun.wait(run)
