@@ -1,0 +1,175 @@
+"""Gathers the facts of an ended attempt from its run's folder and the machine, for the table of rules."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from contrun.deadline import within
+from contrun.diagnose.diagnosis import diagnose
+from contrun.diagnose.facts import Facts
+from contrun.diagnose.final_error import final_error
+from contrun.diagnose.side_logs import failed_log, named_logs
+from contrun.diagnose.tracebacks import log_lines
+from contrun.errors import NoAnswer
+from contrun.machine import file_system, process_stat
+from contrun.redact import redactor
+from contrun.runtime.folders import on_host, writable_folders
+from contrun.runtime.job import JobStatus
+from contrun.runtime.launcher import Launcher
+from contrun.store.durable import read_untrusted
+from contrun.store.journal import Event
+from contrun.store.log import Log
+from contrun.store.outcome import Cause, Outcome
+from contrun.store.run import Run
+from contrun.store.state import Attempt
+from contrun.watch import evidence, observed, recorder
+
+_TAIL = 256 << 10  # TensorFlow lists every block of GPU memory around its error
+_MOST_LINES = 2000
+_DEADLINE = 5
+_INTERRUPTIONS: dict[str, tuple[Cause, str]] = {
+    "engine": ("engine_restart", ""),
+    "host": ("host_restart", ""),
+    "outside": ("stopped", "stopped from outside contrun, as by `docker stop`, `kill` or `rm`"),
+}
+
+
+def conclude(run: Run, attempt: Attempt, status: JobStatus) -> Outcome:
+    ending, detail = _ending(attempt, status)
+    events = [one for one in run.state().events if one.get("number") == attempt.number]
+    detail, _, fix = detail.partition("\n  fix: ")
+    facts = Facts(
+        spec=run.spec,
+        run=run.id,
+        exit_code=status.exit_code,
+        ending=ending,
+        detail=detail,
+        killed=any(one["event"] == "killed" for one in events),
+        lost_node=next((one["node"] for one in events if one["event"] == "node_lost"), None),
+        oom_flag=status.oom_killed,
+        evidence=evidence.load(run, attempt.number),
+        observed=observed.load(run, attempt.number),
+        resumed=attempt.number > 1 or attempt.resumed_from is not None,
+    )
+    facts = _with_gpu_fault(_with_log(facts, run, attempt), events)
+    if facts.failed or facts.hung:
+        facts = _with_cards(_with_mount(facts, run), attempt)
+        facts = _with_oom_history(_with_shm(facts, run, attempt), run, attempt)
+        for look in (partial(_with_side_log, attempt=attempt), _with_disk):
+            with suppress(NoAnswer, OSError):
+                facts = within(_DEADLINE, "the job's disk", partial(look, facts, run))
+    outcome = diagnose(facts)
+    return replace(outcome, advice=(fix[0].upper() + fix[1:], *outcome.advice)) if fix else outcome
+
+
+def _ending(attempt: Attempt, status: JobStatus) -> tuple[Cause | None, str]:
+    if attempt.ending:
+        return attempt.ending.cause, attempt.ending.reason
+    if status.start_error:
+        return "start_failed", status.start_error
+    return _INTERRUPTIONS[status.interrupted] if status.interrupted else (None, "")
+
+
+def _lines(run: Run, log: bytes) -> list[str]:
+    """Summaries quote these lines, and go on to the journal, `ps` and notifications."""
+    return log_lines(redactor(run)(log.decode(errors="replace")).encode())
+
+
+def _with_log(facts: Facts, run: Run, attempt: Attempt) -> Facts:
+    lines = _lines(run, Log(run, attempt.number).tail(_TAIL))[-_MOST_LINES:]
+    if facts.hung and facts.evidence:
+        # What it printed on being ended says nothing of why it hung.
+        last = next(("".join(line.split()) for line in reversed(facts.evidence.log_tail) if line.strip()), "")
+        ends = [index for index, line in enumerate(lines) if last and last in "".join(line.split())]
+        lines = lines[: ends[-1] + 1] if ends else lines
+    return replace(facts, error=final_error(lines, facts.hung))
+
+
+def _with_side_log(facts: Facts, run: Run, attempt: Attempt) -> Facts:
+    for pattern in named_logs(facts.error.context)[:3]:
+        if found := failed_log(run, attempt, pattern):
+            lines = [line for line in _lines(run, found[1]) if not line.startswith("#")]
+            error = replace(final_error(lines), before=facts.error.before)
+            return replace(facts, error=error, side_log=found[0])
+    return facts
+
+
+def _with_disk(facts: Facts, run: Run) -> Facts:
+    """Measured again, since a disk can fill between two samples."""
+    seen, disks = facts.observed, []
+    for folder in (*writable_folders(run), run.path):
+        disk = os.statvfs(folder)
+        free = 0 if disk.f_files and not disk.f_favail else disk.f_bavail * disk.f_frsize
+        if disk.f_blocks:
+            disks.append((free >= min(256 << 20, disk.f_blocks * disk.f_frsize // 20), free, str(folder)))
+    if not disks:
+        return facts
+    roomy, free, path = min(disks)
+    return replace(facts, disk_full=not roomy, observed=replace(seen, disk_free=free, disk_path=path))
+
+
+def _with_shm(facts: Facts, run: Run, attempt: Attempt) -> Facts:
+    """The launcher runs `df` as the job fails, since /dev/shm can fill between two samples."""
+    report = read_untrusted(Launcher(run.attempt_folder(attempt.number)).control / "shm") or b""
+    match = re.search(rb"^\S+ +(\d{1,15}) +(\d{1,15}) ", report, re.MULTILINE)
+    if not match:
+        return facts
+    peak = max(facts.observed.peak_shm or 0, int(match[2]) << 10)
+    return replace(facts, observed=replace(facts.observed, peak_shm=peak, shm_limit=int(match[1]) << 10))
+
+
+def _with_mount(facts: Facts, run: Run) -> Facts:
+    thread = facts.waits_for("disk")
+    target = thread and thread.wait and thread.wait.target
+    path = on_host(run, target) if target and target.startswith("/") else None
+    return replace(facts, mount="{} ({})".format(*file_system(path))) if path else facts
+
+
+def _with_oom_history(facts: Facts, run: Run, attempt: Attempt) -> Facts:
+    seen = facts.observed
+    if not seen.last_oom_kill or seen.step is None:
+        return facts
+    samples = (one for one in recorder.read_samples(run) if one.attempt == attempt.number)
+    then = next((one for one in samples if one.time >= seen.last_oom_kill and one.step is not None), None)
+    return replace(facts, steps_after_oom=abs(seen.step - then.step)) if then and then.step else facts
+
+
+def _with_gpu_fault(facts: Facts, events: list[Event]) -> Facts:
+    """A fault of its card explains whatever the job made of it, unless it completed."""
+    fault = next((one for one in reversed(events) if one["event"] == "gpu_fault"), None)
+    if fault is None or not (facts.failed or facts.ending in ("hang", "nan", "gpu_fault")):
+        return facts
+    sound = fault.get("kind") == "container"
+    return replace(
+        facts, ending="gpu_fault", detail=fault["reason"], failed_card=fault.get("gpu"), card_is_sound=sound
+    )
+
+
+def _with_cards(facts: Facts, attempt: Attempt) -> Facts:
+    """The job is gone, so what its cards still hold is a neighbour's, even if no sample caught it."""
+    if not attempt.gpus:
+        return facts
+    from contrun.gpu import probe
+
+    cards = probe.read(_DEADLINE).among(attempt.gpus)
+    held, names = dict(facts.observed.neighbour_memory), dict(facts.observed.neighbours)
+    for card in cards:
+        # The driver may list the job's own processes for a moment after their end.
+        lingering = bool(facts.observed.gpu_memory.get(card.uuid))
+        others = [one for one in card.processes or () if not lingering or process_stat(one.pid)]
+        memory = sum(one.memory or 0 for one in others)
+        if memory > held.get(card.uuid, 0):
+            held[card.uuid] = memory
+            names[card.uuid] = names.get(card.uuid) or [f"pid {one.pid}" for one in others]
+    lost = next((f"GPU {card.label} has fallen off the bus" for card in cards if card.lost), None)
+    return replace(
+        facts,
+        lost_gpu=lost,
+        cards=tuple(
+            card.name + (" (compute capability {}.{})".format(*card.capability) if card.capability else "")
+            for card in cards
+        ),
+        observed=replace(facts.observed, neighbour_memory=held, neighbours=names),
+    )

@@ -1,0 +1,126 @@
+"""Applies the table of rules to the facts of an attempt. It does no I/O."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from hashlib import sha256
+
+from contrun.diagnose.facts import Facts
+from contrun.diagnose.rule import Rule
+from contrun.diagnose.rules import RULES
+from contrun.diagnose.words import matching_line, shorten, words
+from contrun.records import to_data
+from contrun.store.outcome import Outcome
+from contrun.text import printable
+from contrun.watch.repeats import gist
+
+# Addresses, pids, sizes and temporary names differ between two runs of the same failure.
+_VARYING = re.compile(r"\w*\d\w*|tmp\w+")
+
+
+def diagnose(facts: Facts) -> Outcome:
+    rule = next((rule for rule in RULES if _fits(rule, facts)), None) or _plain_ending(facts)
+    line = matching_line(rule.log, facts)
+    values = words(facts) | ({"line": line} if line else {})
+    summary = next(_filled(rule.summary, values), f"ended with the cause {rule.cause}")
+    if facts.hung and rule.scope != "hung":
+        summary = f"{summary.rstrip('.')}; then it hung" + (
+            " instead of exiting" if facts.crashed_then_hung else ""
+        )
+    seen, frame = facts.observed, facts.frame
+    place = _place(rule, facts, line)
+    failure = _digest(rule.name, place, "" if facts.hung else facts.exit_code)
+    return Outcome(
+        cause=rule.cause,
+        summary=summary,
+        advice=tuple(_filled(rule.advice, values)),
+        warnings=tuple(_doubts(rule, facts, summary)),
+        rule=rule.name,
+        retry=rule.retry,
+        failure=failure,
+        signature=_digest(failure, seen.position or gist(facts.error.before)),
+        located=bool(place),
+        first_position=seen.first_position,
+        position=seen.position,
+        finite_at=seen.finite_at,
+        lines=tuple(printable(one)[:400] for one in _shown(rule, facts, line)),
+        detail={
+            "frame": to_data(frame),
+            "side_log": facts.side_log,
+            "disk": seen.disk_path,
+            "gpu": facts.failed_card,
+        },
+    )
+
+
+def _fits(rule: Rule, facts: Facts) -> bool:
+    return (
+        _in_scope(rule, facts)
+        and (rule.log is None or facts.says(rule.log))
+        and (rule.when is None or bool(rule.when(facts)))
+    )
+
+
+def _in_scope(rule: Rule, facts: Facts) -> bool:
+    failed = facts.failed or facts.crashed_then_hung
+    match rule.scope:
+        case "decided":
+            return facts.ending == rule.cause
+        case "hung":
+            return facts.hung
+        case "broke":
+            return failed or (facts.hung and (rule.log is None or facts.error.worker is not None))
+        case "failed":
+            return failed
+        case "exited":
+            return facts.exited_well
+
+
+def _plain_ending(facts: Facts) -> Rule:
+    """For an ending that contrun decided, and that no rule has more to say about."""
+    assert facts.ending is not None  # each of the other scopes ends in a rule that always fits
+    return Rule(facts.ending, facts.ending, "decided", "yes", ("was ended{at}: {detail}", "was ended{at}"))
+
+
+def _filled(templates: Iterable[str], values: Mapping[str, str]) -> Iterator[str]:
+    for template in templates:
+        with suppress(KeyError):
+            yield printable(template.format_map(values))
+
+
+def _place(rule: Rule, facts: Facts, line: str | None) -> str:
+    """What tells this failure from another of its rule, without anything that varies by chance."""
+    if rule.cause in ("oom", "nan"):
+        return ""  # these strike wherever the job happens to be
+    if rule.scope != "hung":
+        return f"{facts.frame or ''}{_VARYING.sub('#', line or facts.error.headline)}"
+    # A job that polls is caught on any line of its loop, so only a blocked one is placed by its line.
+    frame = facts.frame
+    if frame:
+        return str(frame) if facts.tier == "blocked" else f"{frame.file} {frame.function}"
+    culprit = facts.evidence and facts.evidence.culprit
+    return culprit[0].name if culprit else ""
+
+
+def _shown(rule: Rule, facts: Facts, line: str | None) -> tuple[str, ...]:
+    lines = facts.error.lines
+    if not (facts.error.headline or rule.log or rule.cause == "error"):
+        return lines[-4:]  # they only show how far it got
+    if line and not any(line[:40] in shorten(one, 1000) for one in lines):
+        return (line, *lines)
+    return lines
+
+
+def _doubts(rule: Rule, facts: Facts, summary: str) -> Iterator[str]:
+    if rule.cause != "completed":
+        return
+    if rule.name != "completed":
+        yield f"the job {summary}"
+    if facts.ended_in_nan:
+        yield "the job exited with 0, but its last losses were NaN"
+    if facts.oom_flag or facts.observed.oom_kills:
+        yield "the job exited with 0, but the kernel had killed one of its processes for lack of memory"
+
+
+def _digest(*parts: object) -> str:
+    return sha256(repr(parts).encode(errors="replace")).hexdigest()[:12]

@@ -1,0 +1,197 @@
+"""All that is known of an ended attempt, and the questions that the rules ask of it."""
+
+import re
+import signal
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from contrun.diagnose import messages
+from contrun.diagnose.final_error import FinalError
+from contrun.spec.model import Spec
+from contrun.store.outcome import Cause
+from contrun.watch.evidence import Evidence, Frame, Thread
+from contrun.watch.observed import Observed
+
+_NEIGHBOUR = 512 << 20  # more than a desktop or an idle CUDA context holds
+_EXITING = ("_shutdown", "_exitfunc", "_run_exitfuncs", "_exit_function", "_python_exit", "_atexit_cleanup")
+_KILLED = r"\bKilled\b|SIGKILL|(?:code|status)\W{1,3}(?:-9|137)\b|terminated abruptly|exited unexpectedly"
+_LOADING = r"(?i)ckpt|checkpoint|serialization\.py|restore|resume|\.pth?\b|load_(?:state|model|weights)"
+
+
+@dataclass(frozen=True)
+class Facts:
+    spec: Spec
+    run: str = "RUN"  # how advice names the run
+    exit_code: int | None = None
+    ending: Cause | None = None  # the cause, where contrun ended the attempt or saw the machine end it
+    detail: str = ""  # contrun's own words on that ending
+    killed: bool = False  # it outlasted the grace that contrun gave it
+    lost_node: str | None = None  # the Slurm node that went away under it
+    oom_flag: bool = False  # the engine's: some process was killed, at some time
+    steps_after_oom: int = 0
+    error: FinalError = field(default_factory=FinalError)
+    side_log: str | None = None  # the file that `error` comes from, if the main log only names it
+    evidence: Evidence | None = None
+    observed: Observed = field(default_factory=Observed)
+    resumed: bool = False  # an earlier attempt or a checkpoint left it files to load
+    lost_gpu: str | None = None  # what is wrong with a granted card, seen from the host
+    failed_card: str | None = None  # its UUID
+    card_is_sound: bool = False  # only its container lost the card
+    cards: tuple[str, ...] = ()  # the granted cards' models and compute capabilities
+    disk_full: bool = False  # of `observed.disk_path`
+    mount: str | None = None  # that of the file on which it hung
+
+    @property
+    def hung(self) -> bool:
+        return self.ending == "hang"
+
+    @property
+    def failed(self) -> bool:
+        """It ended by itself, and not well."""
+        return self.ending is None and self.exit_code != 0
+
+    @property
+    def exited_well(self) -> bool:
+        return self.ending is None and self.exit_code == 0
+
+    @property
+    def signal(self) -> signal.Signals | None:
+        number = (self.exit_code or 0) - 128
+        return signal.Signals(number) if self.failed and 0 < number < 32 else None
+
+    @property
+    def stepped(self) -> bool:
+        """Its output showed a counter that moved."""
+        return self.observed.position != self.observed.first_position
+
+    def says(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.error.text, re.MULTILINE))
+
+    def said(self, pattern: str) -> bool:
+        """Like `says`, but of everything since its last progress: a hint, never a cause by itself."""
+        return bool(re.search(pattern, self.error.context, re.MULTILINE))
+
+    def is_about(self, pattern: str) -> bool:
+        """Whether a match is the error itself, and not what another rank made of a known one."""
+        return not self.error.cause_known or bool(re.search(pattern, self.error.headline))
+
+    @property
+    def uncaught(self) -> bool:
+        """The exception reached the top of a main thread, so it was no mere report."""
+        tops = ("<module>", "_run_module_as_main")
+        return not self.error.worker and any(frame.function in tops for frame in self.error.frames)
+
+    @property
+    def crashed_then_hung(self) -> bool:
+        if not (self.hung and self.uncaught):
+            return False
+        # A lone process that stands in its own code must have caught that exception.
+        return self.exiting or len(self.main_threads) != 1 or self.main_threads[0].own_frame is None
+
+    @property
+    def traceback(self) -> str:
+        return "\n".join(f"{frame} {frame.source or ''}" for frame in self.error.frames)
+
+    @property
+    def loading(self) -> bool:
+        """It failed while it read a checkpoint."""
+        return bool(re.search(_LOADING, f"{self.traceback}\n{self.error.text}"))
+
+    @cached_property
+    def main_threads(self) -> list[Thread]:
+        """Those of its Python processes."""
+        processes = self.evidence.processes if self.evidence else ()
+        return [process.main for process in processes if process.main and process.main.frames]
+
+    @cached_property
+    def threads(self) -> list[Thread]:
+        processes = self.evidence.processes if self.evidence else ()
+        return [thread for process in processes for thread in process.threads]
+
+    def stands_in(self, pattern: str) -> bool:
+        """Whether a frame of some main thread, written as `file:line in function`, matches."""
+        return any(re.search(pattern, str(frame)) for thread in self.main_threads for frame in thread.frames)
+
+    def waits_for(self, kind: str) -> Thread | None:
+        return next((one for one in self.threads if one.main and one.wait and one.wait.kind == kind), None)
+
+    @property
+    def exiting(self) -> bool:
+        """Its Python program has run to the end, and the interpreter waits in its shutdown."""
+        processes = self.evidence.processes if self.evidence else ()
+        done = {process.pid for process in processes if process.main and _is_exiting(process.main)}
+        # Its workers may still stand in the user's code, and so may a script that waits for it.
+        rest = (one.main for one in processes if one.main and not done & {one.pid, one.parent})
+        return bool(done) and not any(
+            main.own_frame and not (main.wait and main.wait.kind == "child") for main in rest
+        )
+
+    @property
+    def frame(self) -> Frame | None:
+        """The place in the user's own code to show."""
+        if self.hung and not self.crashed_then_hung:
+            return self.evidence.own_frame if self.evidence else None
+        return self.error.own_frame
+
+    @property
+    def oom_killed(self) -> bool:
+        """The kernel killed one of its processes for memory, and the job didn't outlive that."""
+        seen = self.observed
+        killed = self.signal == signal.SIGKILL
+        if not (self.oom_flag or seen.oom_kills):
+            # The kernel's events get lost at times, and a job on the host may have no cgroup of its own.
+            return killed and _share(seen.peak_memory, seen.memory_limit) >= 0.9
+        if killed or self.says(_KILLED):
+            return True
+        went_on = (seen.last_progress or 0) - (seen.last_oom_kill or float("inf")) > 60
+        return not (went_on or self.steps_after_oom >= 3)
+
+    @property
+    def shm_share(self) -> float:
+        return _share(self.observed.peak_shm, self.observed.shm_limit)
+
+    @property
+    def ended_in_nan(self) -> bool:
+        return self.observed.nan_count >= 3 or self.said(messages.NAN_STOP)
+
+    @property
+    def ends_on_nan(self) -> bool:
+        """The spec lets NaN fail an attempt."""
+        watchdog = self.spec.watchdog
+        return watchdog.enabled and watchdog.nan and watchdog.action == "stop"
+
+    @property
+    def tier(self) -> str | None:
+        return self.evidence.tier if self.evidence else None
+
+    @property
+    def deadlocked(self) -> list[Frame]:
+        """The distinct places in the user's own code where threads are themselves acquiring a lock."""
+        waiting = (one for one in self.threads if one.wait and one.wait.kind == "lock" and not one.wait.timed)
+        return list(dict.fromkeys(one.frames[0] for one in waiting if one.frames and one.frames[0].own))
+
+    @property
+    def alone(self) -> bool:
+        """No other thread runs the user's code, and there is no other Python process."""
+        others = (thread for thread in self.threads if not thread.main)
+        return len(self.main_threads) == 1 and not any(thread.own_frame for thread in others)
+
+    @property
+    def neighbour(self) -> str | None:
+        """The granted card on which other processes hold the most memory, if that is enough to matter."""
+        held = self.observed.neighbour_memory
+        return max(held, key=held.__getitem__) if held and max(held.values()) >= _NEIGHBOUR else None
+
+
+def _share(used: int | None, limit: int | None) -> float:
+    return used / limit if used and limit else 0
+
+
+def _is_exiting(thread: Thread) -> bool:
+    if not thread.frames or any(frame.function == "<module>" for frame in thread.frames):
+        return False
+    if thread.frames[-1].function in _EXITING:
+        return True
+    # An exit handler has nothing beneath it, not even the module. Nor has a greenlet or a stack cut short.
+    other = any(re.search(r"runpy|gevent|eventlet|greenlet|_bootstrap", str(one)) for one in thread.frames)
+    return len(thread.frames) < 50 and not other

@@ -1,0 +1,198 @@
+"""Finds the error that ended a job, among those that it survived and those that only echo another."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from contrun.diagnose import messages
+from contrun.diagnose.tracebacks import FRAME, Raised, read_exceptions
+from contrun.watch.evidence import Frame
+from contrun.watch.progress import read_line
+from contrun.watch.repeats import gist
+
+_TROUBLE = re.compile(
+    r"(?i)error|fail|exception|warn|fatal|out of memory|killed|abort|retry|cannot|unable|terminating"
+)
+_ERROR_RATE = re.compile(r"(?i)error\w{0,20}[ :=]+[\d.]+")
+_WARNING = re.compile(r"(?i:^\W*warn(?:ing)?\b)|\bWARNING\b|\wWarning: |^\[?W\d{4} |: [WI] [\w/.-]+:\d+\]")
+# Lines that libraries print on their way out, which say nothing of whether the job went on.
+_TRAILER = re.compile(
+    r"\s|$|wandb:|\[\d+\]:|[-=*+|]{1,5}[-=* ]|.*\.(?:cc|cpp|py):\d+\]|.*NCCL"
+    r"|frame #|#\d|\S+\(\S*\+0x|.*(?:\.so\b|\[0x\w+\]$)|kaldi::"  # native stack traces
+)
+_ASIDE = re.compile(r"Detected at node|Node: |\d+ root error|\[?[EW]\d{4} |.*\(see above for traceback\)")
+_ECHO = re.compile(messages.ECHO)
+_LINES_TO_RECOVER = 6  # ordinary lines after an error that show the job outlived it, where no counter does
+_LINES_AFTER_TRACEBACK = 36  # more, as its message may be long
+_LOOP = 3  # as many lines that differ only in their numbers show it too
+_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class FinalError:
+    """The end of a log. With no sign of an error, `text` is just its last lines."""
+
+    headline: str = ""  # the exception's first line, if Python raised one
+    cause_known: bool = False  # `headline` is an error in its own right, not the echo of another's
+    text: str = ""  # what rules match: the exception with its chain, and what followed, warnings aside
+    context: str = ""  # all since the job last made progress, warnings included
+    frames: tuple[Frame, ...] = ()  # innermost first
+    worker: str | None = None  # the thread or child process that raised it, if not the main one
+    lines: tuple[str, ...] = ()  # for people
+    before: str = ""  # the last ordinary line, which says how far the job got
+    last: str = ""  # the very last line
+
+    @property
+    def own_frame(self) -> Frame | None:
+        return next((frame for frame in self.frames if frame.own), None)
+
+
+class _Ordinary:
+    """Counts lines of ordinary output until they show a job at work."""
+
+    def __init__(self, enough: int) -> None:
+        self._left = enough
+        self._shapes: dict[str, set[str]] = {}
+        self.went_on = False
+
+    def add(self, line: str) -> None:
+        if _is_ordinary(line):
+            self._left -= 1
+            alike = self._shapes.setdefault(re.sub(r"\d+", "#", line), set())
+            alike.add(gist(line))
+            self.went_on = self.went_on or self._left <= 0 or len(alike) >= _LOOP
+
+
+def final_error(lines: Sequence[str], hung: bool = False) -> FinalError:
+    raised, bare = read_exceptions(lines)
+    standing = _standing([one for one in raised if not one.harmless], bare, hung)
+    causes = [one for one in standing if not _ECHO.search(one.headline)]
+    if not causes:
+        return _without_cause(bare, raised, standing)
+    # The first rank to fail brings down the others; within one process, the last exception is the fatal one.
+    rank = next((one.rank for one in causes if one.rank), "") if causes[-1].rank else ""
+    error = next(one for one in reversed(causes) if one.rank == rank)
+    chain = error.chain()
+    others = _indices(one for one in raised if one.harmless or (one not in chain and one.rank != rank))
+    following = [bare[index] for index in range(chain[-1].end, len(bare)) if index not in others]
+    until = min([len(bare), *(one.start for one in raised if one.start > error.end)])
+    message = [line for line in bare[error.end + 1 : until] if _is_message(line) and not _ASIDE.match(line)]
+    # TensorFlow 2 names only the kind of error on the first line, and the error itself after a second stack.
+    headline = f"{error.headline} {message[0].strip()}" if message and error.headline[-1] == ":" else None
+    return FinalError(
+        headline=headline or error.headline,
+        cause_known=True,
+        text="\n".join([error.headline, *filter(_is_message, following)]),
+        context="\n".join(bare[min(_since_progress(bare), chain[-1].start) :]),
+        frames=tuple(frame for link in chain for frame in reversed(link.frames)),
+        worker=chain[-1].worker,
+        lines=(error.headline, *message[:3]),
+        before=_last_ordinary(bare[: chain[-1].start]),
+        last=bare[-1],
+    )
+
+
+def _without_cause(bare: list[str], raised: list[Raised], echoes: list[Raised]) -> FinalError:
+    """The job left no exception of its own, so its last lines speak for it."""
+    stop = echoes[0].start if echoes else len(bare)
+    start = max(min(_since_progress(bare), stop), _since_ordinary_run(bare[:stop]))
+    survived = _indices(one for one in raised if one not in echoes)
+    framed = _indices(echoes) - {one.end for one in echoes}
+    kept = (bare[index] for index in range(start, len(bare)) if index not in survived and index not in framed)
+    shown = [line for index, line in enumerate(bare) if index not in framed and line]
+    if echoes:
+        shown = [*filter(None, bare[:stop][-_SHOWN // 2 :]), *dict.fromkeys(one.headline for one in echoes)]
+    return FinalError(
+        headline=echoes[0].headline if echoes else "",
+        text="\n".join(line for line in kept if not _WARNING.search(line)),
+        context="\n".join(bare[start:]),
+        frames=tuple(reversed(echoes[0].frames)) if echoes else (),
+        worker=echoes[0].worker if echoes else None,
+        lines=tuple(_last_drawings(shown)[-_SHOWN:]),
+        before=_last_ordinary(bare[:stop]),
+        last=bare[-1] if bare else "",
+    )
+
+
+def _standing(raised: list[Raised], bare: list[str], hung: bool) -> list[Raised]:
+    """Those that the job didn't outlive."""
+    standing = [one for one in raised[-50:] if not _outlived(one, bare)]
+    echoed = any(_ECHO.search(one.headline) for one in standing)
+    for one in raised[-50:]:
+        # The other ranks go on until they miss the dead one, and a consumer until its queue is empty.
+        rank_died = echoed and bool(one.rank) and any(frame.function == "<module>" for frame in one.frames)
+        worker_died = hung and one.chain()[-1].worker and any(frame.own for frame in one.frames)
+        if one not in standing and (rank_died or worker_died):
+            standing.append(one)
+    return sorted(standing, key=lambda one: one.end)
+
+
+def _outlived(error: Raised, bare: list[str]) -> bool:
+    reached = next((step for line in reversed(bare[: error.start]) if (step := _step(line))), None)
+    # One more step may be in flight as a traceback is printed.
+    most_steps, most_lines = (1, _LINES_AFTER_TRACEBACK) if error.announced else (0, _LINES_TO_RECOVER)
+    steps, lines = set(), _Ordinary(most_lines)
+    for line in bare[error.end + 1 :]:
+        if (step := _step(line)) is None:
+            lines.add(line)
+        elif step != reached:
+            steps.add(step)
+        if len(steps) > most_steps or lines.went_on:
+            return True
+    return False
+
+
+@lru_cache(maxsize=2048)
+def _step(line: str) -> str | None:
+    """The figures of a line of ordinary progress, as something to compare."""
+    if line.startswith((" ", "\t", "wandb:")) and not line.lstrip()[:1].isdigit():
+        return None
+    reading = read_line(line)
+    if reading is None or _TROUBLE.search(_ERROR_RATE.sub("", line)) or re.search(messages.NAN, line):
+        return None
+    return f"{reading.epoch} {reading.step} {reading.loss if reading.step is None else ''}"
+
+
+def _since_progress(bare: list[str]) -> int:
+    """Where the job last moved on. A bar that is only redrawn as the job dies doesn't count."""
+    last, start = None, 0
+    for index in reversed(range(len(bare))):
+        if step := _step(bare[index]):
+            if last not in (None, step):
+                break
+            last, start = step, index + 1
+    return start
+
+
+def _since_ordinary_run(bare: list[str]) -> int:
+    lines = _Ordinary(_LINES_TO_RECOVER)
+    for index in reversed(range(len(bare))):
+        lines.add(bare[index])
+        if lines.went_on:
+            return index
+    return 0
+
+
+def _last_drawings(lines: list[str]) -> list[str]:
+    """Of a progress bar's redraws, only the last."""
+    bars = ["%|" in line or "[=" in line for line in lines]
+    return [line for index, line in enumerate(lines) if bars[index : index + 2] != [True, True]]
+
+
+def _indices(raised: Iterable[Raised]) -> set[int]:
+    return {index for one in raised for index in range(one.start, one.end + 1)}
+
+
+def _is_ordinary(line: str) -> bool:
+    return not _TRAILER.match(line) and not _TROUBLE.search(line)
+
+
+def _is_message(line: str) -> bool:
+    """Source lines are left out, as one such as `except MemoryError:` would mislead a rule."""
+    noise = line.startswith(("    ", "wandb:", "Caused by op")) or FRAME.match(line) or _WARNING.search(line)
+    return bool(line) and not noise and not _step(line)
+
+
+def _last_ordinary(bare: list[str]) -> str:
+    return next((line for line in reversed(bare) if _step(line) or _is_ordinary(line)), "")

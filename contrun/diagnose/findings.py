@@ -1,0 +1,101 @@
+"""The few lines of evidence that bear on a cause, out of all that was collected."""
+
+from collections.abc import Iterator, Sequence
+
+from contrun.diagnose.words import place, shorten
+from contrun.store.outcome import Cause
+from contrun.units import format_duration, format_size
+from contrun.watch.describe import action
+from contrun.watch.evidence import Evidence, Frame, GpuState, JobProcess, Thread
+from contrun.watch.observed import Observed
+
+_MOST = 3
+
+
+def from_evidence(evidence: Evidence) -> Iterator[str]:
+    """Where the job stood, and what it held."""
+    threads = [(process, thread) for process in evidence.processes for thread in process.threads]
+    own = evidence.own_frame
+    shown = next((pair for pair in threads if own and pair[1].own_frame is own), None) or evidence.culprit
+    if shown:
+        yield from _thread(*shown)
+        yield from _others(threads, shown[1], hung=evidence.tier is not None)
+    if evidence.quiet and evidence.threshold:
+        idle = ", and no activity" if evidence.tier in ("blocked", "waiting") else ""
+        allowed = format_duration(evidence.threshold)
+        yield f"No progress for {format_duration(evidence.quiet)}{idle} (the limit was {allowed})."
+    yield from (_gpu(gpu) for gpu in evidence.gpus[:4])
+    yield from evidence.xids[-2:]
+    yield from (f"Not seen: {gap}." for gap in evidence.gaps[:2])
+
+
+def from_observed(cause: Cause, seen: Observed) -> Iterator[str]:
+    if cause in ("oom", "recycled") and seen.peak_memory:
+        limit = f" of {format_size(seen.memory_limit)}" if seen.memory_limit else ""
+        growth = (
+            f", growing by {format_size(seen.memory_growth * 3600)} an hour" if seen.memory_growth else ""
+        )
+        yield f"The highest memory reading was {format_size(seen.peak_memory)}{limit}{growth}."
+    if cause == "oom" and seen.oom_kills:
+        yield f"The kernel killed {seen.oom_kills} of its processes for memory."
+    if cause == "shm" and seen.peak_shm and seen.shm_limit:
+        yield f"The highest shm reading was {format_size(seen.peak_shm)} of {format_size(seen.shm_limit)}."
+    if cause == "nan" and seen.nan_count:
+        before = f", after {seen.loss:g}" if seen.loss is not None else ""
+        yield f"{seen.nan_count} losses in a row were NaN or infinite{before}."
+    if cause == "gpu_oom":
+        for uuid, own in list(seen.gpu_memory.items())[:4]:
+            others = format_size(seen.neighbour_memory.get(uuid, 0))
+            yield f"On {uuid[:12]} the job held up to {format_size(own)}, and other processes {others}."
+
+
+def _thread(process: JobProcess, thread: Thread) -> Iterator[str]:
+    if not thread.frames:
+        yield f"Pid {process.pid}, `{shorten(process.command or process.name, 80)}`: {action(thread)}."
+        return
+    name = "The main thread" if thread.main else f"Thread {thread.name}"
+    yield f"{name} of pid {process.pid} ({process.name}): {action(thread)}."
+    own = thread.own_frame
+    depth = thread.frames.index(own) if own else min(len(thread.frames), _MOST)
+    inside = thread.frames[:depth][::-1]
+    if inside:
+        calls = [_brief(frame) for frame in inside]
+        yield "Inside " + " > ".join(calls if len(calls) <= _MOST else [calls[0], "...", *calls[-2:]])
+    callers = [frame for frame in thread.frames[depth + 1 :] if frame.own]
+    if callers:
+        yield "Called from " + " < ".join(f"{place(one)} ({one.function})" for one in callers[:_MOST])
+
+
+def _others(threads: Sequence[tuple[JobProcess, Thread]], shown: Thread, hung: bool) -> Iterator[str]:
+    """The rest of the job, with those that stand at one place counted together."""
+    groups: dict[str, list[str]] = {}
+    for process, thread in threads:
+        if thread is not shown and (thread.own_frame or (thread.main and thread.frames)):
+            frame = thread.own_frame
+            where = place(frame) if frame else _brief(thread.frames[0])
+            where += f", `{shorten(frame.source, 60)}`" if frame and frame.source else ""
+            name = f"pid {process.pid}" if thread.main else thread.name or "a thread"
+            groups.setdefault(f"at {where}: {action(thread)}", []).append(name)
+    for doing, names in list(groups.items())[:_MOST]:
+        more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+        yield f"Also {names[0]}{more} {doing}."
+    if hung and not groups and shown.own_frame:
+        yield "No other thread or Python process was running your code."
+
+
+def _brief(frame: Frame) -> str:
+    return f"{frame.file.rpartition('/')[2]}:{frame.line} ({frame.function})"
+
+
+def _gpu(gpu: GpuState) -> str:
+    ours = sum(owner.memory or 0 for owner in gpu.owners if owner.ours)
+    others = sum(owner.memory or 0 for owner in gpu.owners if not owner.ours)
+    parts = (
+        gpu.error,
+        gpu.use is not None and f"{gpu.use:g}% use",
+        gpu.power is not None and f"{gpu.power:.0f}W",
+        ours and f"{format_size(ours)} held by the job",
+        others and f"{format_size(others)} held by others",
+    )
+    name = gpu.uuid[:12] if gpu.index is None else gpu.index
+    return f"GPU {name}: {', '.join(part for part in parts if part) or 'no readings'}."

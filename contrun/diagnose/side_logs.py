@@ -1,0 +1,95 @@
+"""Kaldi's scripts send each command's output to a file, and the main log only names that file."""
+
+import fnmatch
+import io
+import os
+import posixpath
+import re
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+
+from contrun.checkpoint.tree import Tree
+from contrun.runtime.folders import mounts, workdir
+from contrun.store.run import Run
+from contrun.store.state import Attempt
+
+# run.pl, queue.pl and slurm.pl; then train.py, which quotes the command that failed.
+_NAMED = re.compile(r"log is in (\S+)|Command exited with status \d+: \S+\.pl .*?(\S+\.log)\b")
+_FAILED = re.compile(rb"^# (?:Ended \(code [1-9]|Finished at .* with status [1-9])|^ERROR \(", re.MULTILINE)
+_CD = re.compile(r"""\bcd +["']?([^\s;&|"']+)""")
+_MOST_FILES = 200
+_MOST_FROM_CONTAINER = 16
+_LARGEST_FROM_CONTAINER = 8 << 20
+_TAIL = 16 << 10
+
+File = tuple[str, float, bytes]  # its name, when it changed, and its tail
+
+
+def named_logs(text: str) -> list[str]:
+    """The files that an error points to, first one first. A `*` stands for a job's number."""
+    return [match[1] or match[2].replace("JOB", "*") for match in _NAMED.finditer(text)]
+
+
+def failed_log(run: Run, attempt: Attempt, pattern: str) -> tuple[str, bytes] | None:
+    """The name and tail of the first such file in which this attempt recorded a failure."""
+    for read in (_on_host, _in_container):
+        for name, changed, tail in read(run, attempt, pattern):
+            if changed >= attempt.created - 2 and _FAILED.search(tail):  # some file systems round times down
+                return posixpath.join(posixpath.dirname(pattern), name), tail
+    return None
+
+
+def _paths(run: Run, start: str, pattern: str) -> list[str]:
+    """The path is relative to the script's folder: where the job started, or where its command went."""
+    command = run.spec.command
+    folders = [start]
+    for target in _CD.findall(command if isinstance(command, str) else " ".join(command)):
+        folders.append(posixpath.join(folders[-1], target))
+    return list(dict.fromkeys(posixpath.normpath(posixpath.join(one, pattern)) for one in reversed(folders)))
+
+
+def _on_host(run: Run, attempt: Attempt, pattern: str) -> Iterator[File]:
+    """Reads only the job's own folders, and follows no link in them."""
+    folders = {one.target: one.source for one in mounts(run) if not one.named}
+    if run.spec.runtime == "host":
+        folders[str(run.work)] = str(run.work)
+    tree = Tree(folders, ())
+    for path in _paths(run, workdir(run.spec), pattern):
+        names = []
+        # ValueError means that no folder of the job's holds it.
+        with suppress(OSError, ValueError), tree.parent(path) as (folder, wanted):
+            names = sorted(fnmatch.filter(os.listdir(folder), wanted))
+        for name in names[:_MOST_FILES]:
+            with suppress(OSError), tree.open(posixpath.join(posixpath.dirname(path), name)) as file:
+                status = os.fstat(file.fileno())
+                file.seek(max(status.st_size - _TAIL, 0))
+                yield name, status.st_mtime, file.read(_TAIL)
+
+
+def _in_container(run: Run, attempt: Attempt, pattern: str) -> Iterator[File]:
+    """For a recipe inside the image, or behind a link. The engine resolves links within the container."""
+    if not attempt.container:
+        return
+    from docker.errors import APIError
+
+    from contrun.runtime.engine import answering, client
+
+    with suppress(APIError), answering("copy a log out of the container"):
+        engine = client(run.record.engine)
+        start = engine.inspect_container(attempt.container)["Config"]["WorkingDir"] or "/"
+        for path in _paths(run, start, pattern):
+            numbers = range(1, _MOST_FROM_CONTAINER + 1) if "*" in path else (1,)
+            with suppress(APIError, tarfile.TarError):  # the first that is missing ends the series
+                for numbered in (path.replace("*", str(number)) for number in numbers):
+                    chunks, status = engine.get_archive(attempt.container, numbered)
+                    # Go marks folders, links and devices in the upper bits of a mode.
+                    if status and status["mode"] >> 19 == 0 and status["size"] <= _LARGEST_FROM_CONTAINER:
+                        yield from _unpacked(b"".join(chunks))
+
+
+def _unpacked(archive: bytes) -> Iterator[File]:
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        for member in files:
+            if member.isfile() and (file := files.extractfile(member)):
+                yield member.name, member.mtime, file.read()[-_TAIL:]

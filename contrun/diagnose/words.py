@@ -1,0 +1,121 @@
+"""The values that a rule's summary and advice can name. One that isn't known is missing from the result."""
+
+import math
+import re
+
+from contrun.diagnose import messages
+from contrun.diagnose.facts import Facts
+from contrun.spec.model import WORK
+from contrun.units import format_duration, format_size
+from contrun.watch.describe import action
+from contrun.watch.evidence import Frame
+from contrun.watch.observed import Observed
+
+_WORK_FOLDER = re.compile(
+    rf"^(?:{WORK}|/.*?/runs/[0-9a-f]{{8,}}/work[^/]*)/"
+)  # in a container, or on the host
+# Such as tensorflow.python.framework.errors_impl., which would leave no room for the message.
+_CLUTTER = re.compile(r"^(?:\w+\.)+(?=\w+: )|\{\{function_node .*?\}\} ")
+
+
+def words(facts: Facts) -> dict[str, str]:
+    seen, evidence, error = facts.observed, facts.evidence, facts.error
+    disk_wait = facts.waits_for("disk")
+    reached = progress_words(seen)
+    found = {
+        "run": facts.run,
+        "resume": f"contrun resume {facts.run}",
+        "fixed": _after_a_fix(facts),
+        "at": f" at {reached}" if reached else "",
+        "comma_at": f", at {reached}" if reached else "",
+        "where": f" in {place(facts.frame)}" if facts.frame else "",
+        "place": facts.frame and place(facts.frame),
+        "raised": error.own_frame and place(error.own_frame),
+        "error": shorten(_CLUTTER.sub("", error.headline)),
+        "last": shorten(error.lines[-1]) if error.lines else None,
+        "worker": error.worker,
+        "locked": " and ".join(map(place, facts.deadlocked[:3])),
+        "more_grace": facts.killed and format_duration(max(4 * facts.spec.stop.grace, 60)),
+        "detail": facts.detail.rstrip("."),
+        "code": facts.exit_code is not None and str(facts.exit_code),
+        "signal": facts.signal and facts.signal.name,
+        "quiet": evidence and evidence.quiet and format_duration(evidence.quiet),
+        "file": disk_wait and disk_wait.wait and disk_wait.wait.target,
+        "time": facts.spec.resources.time and format_duration(facts.spec.resources.time),
+        "more_time": facts.spec.resources.time and format_duration(2 * facts.spec.resources.time),
+        "more_patience": format_duration(4 * facts.spec.watchdog.patience),
+        "cards": ", ".join(dict.fromkeys(facts.cards)),
+        "node": facts.lost_node,
+        "mount": facts.mount,
+        "native": matching_line(messages.NATIVE, facts),
+        "waiting": _waiting(facts),
+        "lost_gpu": facts.lost_gpu,
+        "nan_at": f" from step {seen.nan_step}" if seen.nan_step is not None else "",
+        "loss": seen.loss is not None and f"{seen.loss:g}",
+        "disk": seen.disk_path,
+        "free": seen.disk_free is not None and format_size(seen.disk_free),
+        **_memory_words(facts),
+    }
+    optional = ("at", "comma_at", "where", "nan_at")
+    return {name: str(value) for name, value in found.items() if value or name in optional}
+
+
+def matching_line(pattern: str | None, facts: Facts) -> str | None:
+    text = facts.error.text
+    if not pattern or not (match := re.search(pattern, text, re.MULTILINE)):
+        return None
+    line = text[text.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
+    return shorten(_CLUTTER.sub("", line))
+
+
+def _waiting(facts: Facts) -> str | None:
+    culprit = facts.evidence and facts.evidence.culprit
+    if not culprit or not culprit[1].wait:
+        return None
+    return action(culprit[1]) if culprit[0].python else f"with {culprit[0].name} {action(culprit[1])}"
+
+
+def _memory_words(facts: Facts) -> dict[str, object]:
+    seen, resources, card = facts.observed, facts.spec.resources, facts.neighbour
+    shm = seen.shm_limit or resources.shm
+    contained = facts.spec.runtime == "docker"
+    return {
+        "limit": resources.memory and format_size(resources.memory),
+        "more_memory": resources.memory and _round_up(2 * resources.memory),
+        "peak": seen.peak_memory and format_size(seen.peak_memory),
+        "growth": seen.memory_growth and format_size(seen.memory_growth * 3600),
+        "shm": shm and format_size(shm),
+        "more_shm": contained and _round_up(max(4 * shm, 1 << 30) if shm else 8 << 30),
+        "held": card and format_size(seen.neighbour_memory[card]),
+        "neighbours": card and (", ".join(seen.neighbours.get(card, ())[:3]) or "another process"),
+    }
+
+
+def _round_up(size: int) -> str:
+    """A size to suggest: `2GB`, not `1.17GB`."""
+    return f"{math.ceil(size / (1 << 30))}GB" if size >= 1 << 30 else f"{math.ceil(size / (1 << 20))}MB"
+
+
+def _after_a_fix(facts: Facts) -> str:
+    """The command that goes on with corrected code: a frozen copy has to be taken again."""
+    frozen = facts.spec.code is not None and not facts.spec.code.live
+    return f"contrun resume {facts.run}" + (" --code" if frozen else "")
+
+
+def progress_words(seen: Observed) -> str:
+    """Such as `epoch 2 of 10, step 140`; empty if the job showed no counter."""
+    counters = (("epoch", seen.epoch, seen.epochs), ("step", seen.step, seen.total))
+    return ", ".join(
+        f"{name} {count}" + (f" of {total}" if total else "")
+        for name, count, total in counters
+        if count is not None
+    )
+
+
+def place(frame: Frame) -> str:
+    return f"{_WORK_FOLDER.sub('', frame.file)}:{frame.line}"
+
+
+def shorten(text: str, width: int = 160) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= width else text[: width - 3] + "..."

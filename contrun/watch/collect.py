@@ -1,0 +1,169 @@
+"""Collecting the evidence on a live attempt. Each part has a deadline, and a missing part stops nothing."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from contrun.deadline import Background
+from contrun.errors import ContrunError, NoAnswer, UsageError
+from contrun.gpu.cards import Reading
+from contrun.gpu.probe import read
+from contrun.machine import host_name
+from contrun.records import from_data
+from contrun.redact import redactor
+from contrun.runtime.folders import writable_folders
+from contrun.runtime.job import Job, job_of
+from contrun.store import requests
+from contrun.store.log import Log
+from contrun.store.run import Run
+from contrun.text import screen_lines
+from contrun.watch.evidence import Disk, Evidence, JobProcess, load
+from contrun.watch.gpus import gpu_states
+from contrun.watch.look import glance, look
+from contrun.watch.meter import Meter
+
+T = TypeVar("T")
+
+LOOK_SECONDS = 12.0
+REQUEST = "stacks"
+_REPLY_SECONDS = 30.0
+_TAIL_LINES = 40
+_XID = re.compile(rb"\d+,\d+,(\d+),[^;]*;(.*NVRM: (?:Xid|GPU .* fallen off).*)")
+
+
+def current_or_saved(run: Run, number: int | None = None) -> tuple[Evidence, bool]:
+    """The evidence on an attempt, by default the newest that has any, and whether it was taken just now."""
+    attempts = run.state().attempts
+    if number is not None and number > len(attempts):
+        raise UsageError(f"run {run.label} has no attempt {number}", f"`contrun inspect {run.id}` lists them")
+    for attempt in reversed(attempts) if number is None else [attempts[number - 1]]:
+        if attempt.started is not None and attempt.ended is None:
+            return collect_now(run), True
+        if saved := load(run, attempt.number):
+            return saved, False
+    which = f"run {run.label}" if number is None else f"attempt {number} of {run.label}"
+    raise ContrunError(
+        f"{which} is not running, and no stacks were saved",
+        f"see `contrun why {run.id}`",
+    )
+
+
+def collect_now(run: Run) -> Evidence:
+    """The evidence on a run that is running now."""
+    state = run.state()
+    attempt = state.last
+    if attempt is None or attempt.started is None or attempt.ended is not None:
+        raise ContrunError(
+            f"run {run.label} is {state.state}, so it has no processes", f"see `contrun why {run.id}`"
+        )
+    if attempt.host != host_name():
+        return _ask_supervisor(run, attempt.host)
+    return collect_here(job_of(run, attempt))
+
+
+def collect_here(job: Job) -> Evidence:
+    cards = Background("NVML", lambda: read(5)) if job.attempt.gpus else None
+    return collect(job, look_within(job), cards.result(10) if cards else None)
+
+
+def _ask_supervisor(run: Run, host: str) -> Evidence:
+    """From a login node, the supervisor on the job's node must do the looking."""
+    request = requests.leave(run, REQUEST)
+    deadline = time.monotonic() + _REPLY_SECONDS
+    try:
+        while (reply := request.take_reply()) is None:
+            if time.monotonic() > deadline:
+                raise NoAnswer(
+                    f"the supervisor of {run.label} on {host} gave no answer", "run this command there"
+                )
+            time.sleep(0.2)
+    finally:
+        request.done()
+    return from_data(Evidence, reply)
+
+
+def start_look(job: Job) -> Background[tuple[JobProcess, ...]]:
+    return Background("reading the job's processes", lambda: look(job, LOOK_SECONDS - 2))
+
+
+def look_within(job: Job) -> tuple[JobProcess, ...]:
+    try:
+        return start_look(job).result(LOOK_SECONDS)
+    except ContrunError:
+        return glance(job)
+
+
+def collect(job: Job, processes: Sequence[JobProcess], reading: Reading | None) -> Evidence:
+    """Add the rest to a look at the processes. It takes three seconds at most."""
+    run, attempt = job.run, job.attempt
+    gaps = [f"no Python stacks of pid {one.pid}: {one.no_stacks}" for one in processes if one.no_stacks]
+    if not processes:
+        gaps.append("the job's processes can't be seen from here")
+    deadline = time.monotonic() + 3
+
+    def answer(part: Background[T]) -> T | None:
+        try:
+            return part.result(max(deadline - time.monotonic(), 0))
+        except (ContrunError, OSError) as error:
+            gaps.append(f"{part.what} is unknown: {getattr(error, 'strerror', None) or 'no answer in time'}")
+            return None
+
+    tail = Background("the log's tail", lambda: _log_tail(job))
+    room = Background("free disk space", lambda: disks(run))
+    measure = Background("memory use", lambda: Meter(job).measure())
+    kernel = Background(
+        "the kernel's log", lambda: xid_lines(attempt.started or attempt.created) if reading else ()
+    )
+    use = answer(measure)
+    raised = [one for one in reading.xids if one.uuid in attempt.gpus] if reading else []
+    return Evidence(
+        taken=time.time(),
+        attempt=attempt.number,
+        processes=tuple(processes),
+        log_tail=answer(tail) or (),
+        memory=use.memory if use else None,
+        shm=use.shm if use else None,
+        disks=answer(room) or (),
+        gpus=gpu_states(reading, attempt.gpus, {one.pid for one in processes}) if reading else (),
+        xids=answer(kernel) or tuple(f"Xid {one.number} on {one.uuid}" for one in raised),
+        gaps=tuple(gaps),
+    )
+
+
+def _log_tail(job: Job) -> tuple[str, ...]:
+    hide = redactor(job.run)
+    return tuple(
+        hide(line)[-500:] for line in screen_lines(Log(job.run, job.attempt.number).tail())[-_TAIL_LINES:]
+    )
+
+
+def disks(run: Run) -> tuple[Disk, ...]:
+    """One entry for each file system that the job or its log writes to. It may block on a mount."""
+    found: dict[int, Disk] = {}
+    for folder in (*writable_folders(run), run.path):
+        with suppress(OSError):
+            room = os.statvfs(folder)
+            inodes = room.f_favail if room.f_files else None
+            disk = Disk(str(folder), room.f_bavail * room.f_frsize, room.f_blocks * room.f_frsize, inodes)
+            if disk.total:
+                found.setdefault(os.stat(folder).st_dev, disk)
+    return tuple(found.values())
+
+
+def xid_lines(since: float, device: str = "/dev/kmsg") -> tuple[str, ...]:
+    """The driver's errors in the kernel's log. Most machines let only root read it."""
+    booted = time.time() - time.monotonic()
+    lines: list[str] = []
+    with open(os.open(device, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as log:
+        while True:
+            try:
+                records = log.read(8192)
+            except BrokenPipeError:  # the next record was overwritten
+                continue
+            if not records:
+                return tuple(lines[-20:])
+            found = _XID.findall(records)
+            lines += [text.decode(errors="replace") for at, text in found if booted + int(at) / 1e6 >= since]

@@ -1,0 +1,149 @@
+"""Evidence and verdicts in words."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from contrun.text import printable
+from contrun.units import format_duration, format_size
+from contrun.watch.evidence import Evidence, GpuState, JobProcess, Thread, Usage, WaitKind
+from contrun.watch.verdict import Verdict
+
+STOPPED = "a process of the job is stopped by a signal, so the watchdog waits; `kill -CONT` resumes it"
+UNSEEN = "the job's processes can't be seen from here, so only watchdog.silence can end a hang"
+
+_WAITS: dict[WaitKind, str] = {
+    "lock": "waiting on a lock or queue",
+    "pipe": "waiting on a pipe",
+    "child": "waiting for a child process",
+    "sleep": "sleeping",
+    "poll": "polling",
+    "network": "waiting on the network",
+    "input": "waiting for terminal input",
+    "disk": "waiting for a disk or mount",
+    "stopped": "stopped by a signal",
+    "other": "waiting",
+}
+_STATES = {"R": "running", "S": "asleep", "Z": "ended, not yet reaped"}
+
+
+def action(thread: Thread) -> str:
+    """What a thread is doing, such as "waiting on a lock or queue with no timeout"."""
+    wait = thread.wait
+    if wait is None:
+        return _STATES.get(thread.state, "running")
+    text = _WAITS[wait.kind]
+    if wait.kind == "poll" and wait.timed is False:
+        text = "waiting on pipes or sockets"
+    elif wait.kind == "network" and wait.target == "unix socket":
+        text = "waiting on a local socket"
+    if (wait.target or "").startswith("/"):
+        text += f" ({wait.target})"
+    if wait.holder:
+        return f"{text} held outside the job" + (f", by pid {wait.holder}" if wait.holder > 0 else "")
+    if wait.kind in ("lock", "poll") and wait.timed is not None:
+        text += "" if wait.kind == "poll" and wait.timed else f" with {'a' if wait.timed else 'no'} timeout"
+    return text
+
+
+def doing(processes: Sequence[JobProcess]) -> str:
+    """One line on the process that best explains the job's state."""
+    process = next((one for one in processes if one.main), None)
+    if process is None or process.main is None:
+        return "its processes can't be seen"
+    main = process.main
+    frame = main.own_frame or next(iter(main.frames), None)
+    return printable(f"{action(main)} at {frame}" if frame else f"{process.name} is {action(main)}")
+
+
+def finding(verdict: Verdict, processes: Sequence[JobProcess], seconds: float) -> str:
+    """Why the job looks hung, in one line. `seconds` is the time without progress to quote."""
+    how = {
+        "blocked": "no progress or activity for {}",
+        "waiting": "no progress or activity for {}",
+        "collective": "no progress for {}, with GPUs that spin but move no data (a deadlocked collective)",
+        "silence": "no progress for {}, the limit set by watchdog.silence",
+        None: "no progress for {}, but the job is active or within its usual pace",
+    }[verdict.tier].format(format_duration(seconds))
+    return f"{how}: {doing(processes)}" if processes else how
+
+
+def warning(verdict: Verdict, processes: Sequence[JobProcess], quiet: float) -> str:
+    """For a verdict that ends nothing. The time only doubles, so a week of silence is a dozen changes."""
+    doublings = int(math.log2(max(quiet / verdict.threshold, 1)))
+    text = finding(verdict, processes if verdict.tier else (), verdict.threshold * 2.0**doublings)
+    return f"the job looks hung, with {text}" if verdict.hang else text
+
+
+def nan_finding(step: int | None) -> str:
+    return "the training loss has been NaN " + ("for too long" if step is None else f"since step {step}")
+
+
+def render(evidence: Evidence) -> list[str]:
+    """Everything, as `contrun stacks` prints it."""
+    lines: list[str] = []
+    shown: dict[object, int] = {}
+    for process in evidence.processes:
+        lines.append(f"pid {process.pid}  {format_size(process.memory)}  {process.command[:200]}")
+        key = (process.name, tuple((thread.frames, action(thread)) for thread in process.threads))
+        if key in shown and any(thread.frames for thread in process.threads):
+            lines.append(f"  the same as pid {shown[key]}")
+        else:
+            shown[key] = process.pid
+            lines += _threads(process)
+        lines.append("")
+    lines += [
+        f"{name}: {_usage(use)}" for name, use in (("memory", evidence.memory), ("shm", evidence.shm)) if use
+    ]
+    lines += [f"disk: {format_size(disk.free)} free at {disk.path}" for disk in evidence.disks]
+    lines += [line for gpu in evidence.gpus for line in _gpu(gpu)]
+    lines += [*evidence.xids, *evidence.gaps]
+    if evidence.log_tail:
+        lines += ["", "last output:", *(f"  {line}" for line in evidence.log_tail[-5:])]
+    return [printable(line) for line in lines]
+
+
+def _threads(process: JobProcess) -> list[str]:
+    lines = []
+    native: Counter[str] = Counter()
+    for thread in process.threads:
+        kernel = [f"state {thread.state}", thread.wait.call if thread.wait else None, thread.wait_channel]
+        doing = action(thread) + (f" [{', '.join(filter(None, kernel))}]" if thread.tid else "")
+        if not thread.frames and not thread.main:
+            native[doing] += 1
+            continue
+        name = f"thread {thread.name}" if thread.name and thread.name != process.name else "thread"
+        lines.append(f"  {'main thread' if thread.main else name}: {doing}")
+        for frame in thread.frames:
+            mine = frame is thread.own_frame
+            lines.append(f"    {'>' if mine else ' '} {frame}")
+            if mine and frame.source:
+                lines.append(f"          {frame.source}")
+    kind = "native" if process.python and not process.no_stacks else "other"
+    return lines + [f"  {count} {kind} thread{'s' * (count > 1)}: {doing}" for doing, count in native.items()]
+
+
+def _usage(use: Usage) -> str:
+    return format_size(use.used) + (f" of {format_size(use.limit)}" if use.limit else "")
+
+
+def _gpu(gpu: GpuState) -> list[str]:
+    facts = [
+        gpu.error,
+        None if gpu.granted else "not granted to this run",
+        None if gpu.use is None else f"{gpu.use:g}% use",
+        None if gpu.memory_used is None else _usage(Usage(gpu.memory_used, gpu.memory_total)),
+        None if gpu.temperature is None else f"{gpu.temperature:g}C",
+        None if gpu.power is None else f"{gpu.power:.0f}W",
+        f"throttled ({', '.join(gpu.throttled)})" if gpu.throttled else None,
+    ]
+    name = gpu.uuid if gpu.index is None else f"{gpu.index} ({gpu.name})"
+    lines = [f"GPU {name}: {', '.join(filter(None, facts))}"]
+    for owner in gpu.owners:
+        whose = (
+            "this job" if owner.ours else ", ".join(filter(None, (owner.name, owner.user))) or "a stranger"
+        )
+        lines.append(
+            f"  pid {owner.pid} ({whose})" + (f" holds {format_size(owner.memory)}" if owner.memory else "")
+        )
+    return lines

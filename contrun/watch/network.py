@@ -1,0 +1,73 @@
+"""How many bytes a job moves over the network."""
+
+import socket
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from contrun.watch import procfs
+
+# From linux/sock_diag.h, linux/inet_diag.h and linux/tcp.h.
+_SOCK_DIAG, _BY_FAMILY, _DUMP, _TCP_INFO = 4, 20, 0x301, 2
+_CONNECTED = 0xFFF & ~(1 << 6 | 1 << 10)  # all states but TIME_WAIT and LISTEN
+_HEADER, _MESSAGE_SIZE, _INODE_AT, _BYTES_AT = struct.Struct("=IHHII"), 72, 68, 120
+
+
+def namespace_bytes(pid: int) -> int:
+    """Bytes so far on all interfaces that a process can see. It is the job's own figure in a container."""
+    total = 0
+    for line in (procfs.read(f"/proc/{pid}/net/dev", 256 << 10) or "").splitlines()[2:]:
+        name, _, rest = line.partition(":")
+        counters = rest.split()
+        if len(counters) > 8:
+            total += int(counters[0]) + (0 if name.strip() == "lo" else int(counters[8]))
+    return total
+
+
+def socket_inodes(files: Collection[str]) -> set[int]:
+    return {int(target[8:-1]) for target in files if target.startswith("socket:[")}
+
+
+def unix_inodes(pid: int) -> set[int]:
+    rows = (line.split() for line in (procfs.read(f"/proc/{pid}/net/unix", 4 << 20) or "").splitlines()[1:])
+    return {int(row[6]) for row in rows if len(row) > 6 and row[6].isdigit()}
+
+
+def tcp_bytes() -> dict[int, int] | None:
+    """Bytes so far on each TCP connection of this network namespace, by inode. None if the kernel won't say.
+
+    A job on the host's network has no interface of its own, so its sockets are the only measure.
+    """
+    with suppress(OSError), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as kernel:
+        kernel.settimeout(1)
+        found: dict[int, int] = {}
+        for family in (socket.AF_INET, socket.AF_INET6):
+            request = struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << _TCP_INFO - 1, _CONNECTED)
+            kernel.send(_HEADER.pack(_HEADER.size + len(request), _BY_FAMILY, _DUMP, 0, 0) + request)
+            found.update(_connection(message) for message in _replies(kernel))
+        return found
+    return None
+
+
+def _replies(kernel: socket.socket) -> Iterator[bytes]:
+    while True:
+        data = kernel.recv(64 << 10)
+        while data:
+            length, kind, *_ = _HEADER.unpack_from(data)
+            if kind != _BY_FAMILY:
+                if error := struct.unpack_from("=i", data, _HEADER.size)[0]:
+                    raise OSError(-error, "sock_diag refused")
+                return
+            yield data[_HEADER.size : length]
+            data = data[length + 3 & ~3 :]
+
+
+def _connection(message: bytes) -> tuple[int, int]:
+    (inode,) = struct.unpack_from("=I", message, _INODE_AT)
+    at = _MESSAGE_SIZE
+    while at + 4 <= len(message):
+        length, kind = struct.unpack_from("=HH", message, at)
+        if kind == _TCP_INFO and length >= 4 + _BYTES_AT + 16:
+            return inode, sum(struct.unpack_from("=QQ", message, at + 4 + _BYTES_AT))
+        at += max(length + 3 & ~3, 4)
+    return inode, 0

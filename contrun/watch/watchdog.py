@@ -1,0 +1,142 @@
+"""Calling a hang: when to look closer at a quiet job, and one last look before any verdict stands."""
+
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from contrun.deadline import Background
+from contrun.runtime.job import Job
+from contrun.watch.collect import LOOK_SECONDS, start_look
+from contrun.watch.evidence import JobProcess
+from contrun.watch.files import Changes, FileWatch
+from contrun.watch.look import glance
+from contrun.watch.meter import Use
+from contrun.watch.output import Output
+from contrun.watch.stillness import Stillness
+from contrun.watch.verdict import Pace, Verdict, judge
+
+T = TypeVar("T")
+
+_SCAN_SECONDS = 5.0
+_SCANS_FOR_PACE = 3
+_SCAN_CPU_BUSY, _SCAN_CPU_IDLE = 0.001, 0.02  # of a core; only an idle job has a verdict at stake
+_BRIEF_WAIT = 0.25
+
+
+class _Errand(Generic[T]):
+    """One background call at a time. A call that overruns is given up on, but no second one joins it."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._call: Background[T] | None = None
+        self._deadline = 0.0
+        self.began = -1.0  # on the stillness clock
+        self.settled = -1.0  # when the last call began that has answered or been given up on
+
+    @property
+    def free(self) -> bool:
+        return self.settled == self.began
+
+    def start(self, clock: float, make: Callable[[], Background[T]]) -> None:
+        self.began = clock
+        if self._call is None or self._call.done:
+            self._call, self._deadline = make(), time.monotonic() + self._seconds
+
+    def take(self, wait: float) -> tuple[T | None] | None:
+        """None while there is nothing new. Else the answer, or None in its place for a call that failed."""
+        if self.free or self._call is None:
+            return None
+        try:
+            answer: T | None = self._call.result(wait)
+        except Exception:
+            if not self._call.done and time.monotonic() < self._deadline:
+                return None
+            from loguru import logger
+
+            logger.exception(f"{self._call.what} failed")
+            answer = None
+        self.settled = self.began
+        return (answer,)
+
+
+class Watchdog:
+    def __init__(self, job: Job, output: Output, pace: Pace) -> None:
+        spec = job.run.spec
+        self._job, self._output, self._settings, self._ports = job, output, spec.watchdog, bool(spec.ports)
+        self.stillness = Stillness(pace, spec.watchdog.patience, ports=self._ports, shared=spec.gpus.share)
+        self._files = FileWatch(job)
+        self._looks: _Errand[tuple[JobProcess, ...]] = _Errand(LOOK_SECONDS)
+        self._scans: _Errand[Changes] = _Errand(_SCAN_SECONDS)
+        self._scan_cost = 0.0
+        self._file_changes = 0
+        self._wrote = True
+        self._accused: float | None = None  # since when the figures alone have said hang
+        self._since = time.time()
+
+    def progressed(self, when: float) -> None:
+        now = time.time()
+        self._since = self._output.observed.last_progress = min(max(when, self._since), now)
+        self.stillness.progressed(now - self._since)
+
+    def note_writes(self, use: Use, printed: int) -> None:
+        self._wrote |= not use.writes_known or use.written > printed or use.disk_written > 0
+
+    def verdict(self) -> Verdict | None:
+        """A hang is returned only once a look and a scan, both begun after the threshold, bear it out."""
+        verdict = self._judge()
+        if verdict is None or not verdict.hang:
+            self._accused = None
+        elif self._accused is None:
+            self._accused = self.stillness.clock
+        self._start_errands(verdict)
+        self._finish_errands(_BRIEF_WAIT if self._accused == self.stillness.clock else 0)
+        verdict = self._judge()
+        if verdict and verdict.hang:
+            settled = [self._looks.settled] + ([] if self._settings.progress else [self._scans.settled])
+            return verdict if self._accused is not None and min(settled) >= self._accused else None
+        return verdict
+
+    def _judge(self) -> Verdict | None:
+        paced, stillness = self._output.observed.paced, self.stillness
+        return judge(stillness.spells(), stillness.pace, self._settings, paced=paced, ports=self._ports)
+
+    def _start_errands(self, verdict: Verdict | None) -> None:
+        stillness, patience = self.stillness, self._settings.patience
+        clock, quiet, still = stillness.clock, stillness.spells().quiet, stillness.still
+        accused = -1.0 if self._accused is None else self._accused
+        # Spells shorter than a fifth of the patience can't move any threshold, so they need no look.
+        soon = patience / 6
+        if self._looks.free:
+            waited = clock - self._looks.began
+            first = self._looks.began < clock - still
+            due = still >= soon and (first or waited >= min(max(patience / 3, still / 8), 5 * patience))
+            due |= verdict is not None and waited >= max(5 * patience, quiet / 4)
+            if due or self._looks.began < accused:
+                self._looks.start(clock, lambda: start_look(self._job))
+        if self._scans.free and not self._settings.progress:
+            # A large tree is walked less often, but always before a verdict.
+            shortest, share = (soon, _SCAN_CPU_IDLE) if still >= soon else (patience, _SCAN_CPU_BUSY)
+            pause = max(shortest, self._scan_cost / share)
+            if (
+                clock - stillness.progress_at >= soon and clock - self._scans.began >= pause
+            ) or self._scans.began < accused:
+                self._scans.start(clock, self._start_scan)
+
+    def _start_scan(self) -> Background[Changes]:
+        since, wrote, self._wrote = self._since, self._wrote, False
+        is_output = self._output.repeats.__contains__
+        return Background("looking for changed files", lambda: self._files.scan(since, wrote, is_output))
+
+    def _finish_errands(self, wait: float) -> None:
+        if (looked := self._looks.take(wait)) and self._looks.began >= self.stillness.progress_at:
+            self.stillness.looked(glance(self._job) if looked[0] is None else looked[0])
+        if (scanned := self._scans.take(wait)) and (changes := scanned[0]):
+            self._scan_cost = changes.cost
+            if changes.reading:
+                self.stillness.stirred()
+            if changes.changed is not None:
+                self.progressed(changes.changed)
+            if changes.touched is not None:
+                self.stillness.touched(max(time.time() - changes.touched, 0))
+            self._file_changes += changes.changed is not None or changes.touched is not None
+            self._output.observed.paced |= self._file_changes >= _SCANS_FOR_PACE
