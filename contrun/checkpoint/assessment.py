@@ -1,0 +1,130 @@
+"""How a job's live files stand against a checkpoint. Pure: listings and manifests are passed in."""
+
+import posixpath
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from contrun.checkpoint import names
+from contrun.checkpoint.manifest import Manifest, Stored
+from contrun.checkpoint.tree import Entry, Listing
+
+_SOURCE = re.compile(r"\.(py|sh|pl|ipynb|c|cc|cpp|cu|h)$")
+_LONGEST_SAVE = 120
+
+
+@dataclass(frozen=True)
+class Span:
+    """From the start of a run's first attempt to the end of its last, in seconds since the epoch."""
+
+    began: float
+    ended: float
+
+    def wrote(self, entry: Entry) -> bool:
+        """What was there before the run is the user's input, whatever state it is in."""
+        # The kernel stamps files from a clock that can be a tick behind.
+        return (entry.modified or entry.changed) / 1e9 >= self.began - 0.02
+
+    def edited_since(self, entry: Entry) -> bool:
+        return entry.modified / 1e9 > self.ended + 2
+
+
+def matches(entry: Entry | None, stored: Stored) -> bool:
+    """Whether a live file is the stored one. A restored or handed-back file keeps its size and time."""
+    if entry is None or entry.kind != stored.entry.kind:
+        return False
+    if entry.kind != "file":
+        return entry.target == stored.entry.target
+    return (entry.size, entry.modified) == (stored.entry.size, stored.entry.modified)
+
+
+def resumes_alike(listing: Listing, manifest: Manifest) -> bool:
+    """Whether restoring the checkpoint would give the job the very saves that it has."""
+    saves = {path for path, entry in listing.items() if entry.kind != "folder" and names.is_state(path)}
+    same_names = saves == set(filter(names.is_state, manifest.content))
+    return same_names and all(
+        matches(listing.get(one), manifest.files[one]) for one in saves or manifest.content
+    )
+
+
+def displaced(listing: Listing, manifest: Manifest, damaged: Collection[str], span: Span) -> dict[str, str]:
+    """The live files that must make way for the checkpoint, and why.
+
+    Logs stay, as do code, the user's own edits and whatever is older than the checkpoint.
+    """
+    found = {}
+    for path, entry in listing.items():
+        stored = manifest.files.get(path)
+        in_a_save = names.save_of(path, entry.kind == "folder").whole_folder
+        users = entry.kind == "file" and (
+            _SOURCE.search(path) or (span.edited_since(entry) and not names.is_state(path))
+        )
+        if path in damaged:
+            found[path] = "is damaged"
+        elif users and not in_a_save:
+            continue
+        elif stored is not None:
+            if not matches(entry, stored) and not (stored.log and entry.kind == "file"):
+                found[path] = "has changed since the checkpoint"
+        elif (names.is_log(path) and not in_a_save) or names.series(path) in manifest.bystanders:
+            continue
+        elif span.wrote(entry) and (path in manifest.left_out or entry.changed / 1e9 >= manifest.taken - 1):
+            found[path] = "is newer than the checkpoint"
+    return found
+
+
+def half_saved(listing: Listing, manifest: Manifest, span: Span) -> dict[str, str]:
+    """A kill between overwriting the model and the optimizer leaves each whole, but not the pair."""
+    found = {}
+    overwritten = {
+        path: one.entry
+        for path, one in manifest.files.items()
+        if one.entry.kind == "file"
+        and path in listing
+        and names.is_state(path)
+        and not names.save_of(path).tag
+    }
+    for optimizer in (path for path in overwritten if "optim" in posixpath.basename(path).lower()):
+        for model in (
+            path for path in overwritten if re.search("model|weight", posixpath.basename(path), re.I)
+        ):
+            before = abs(overwritten[model].modified - overwritten[optimizer].modified) / 1e9
+            if names.save_of(model) != names.save_of(optimizer) or before > _LONGEST_SAVE:
+                continue
+            older, newer = sorted((model, optimizer), key=lambda path: listing[path].modified)
+            if matches(listing[newer], manifest.files[newer]):
+                continue
+            gap = (listing[newer].modified - listing[older].modified) / 1e9
+            stale = matches(listing[older], manifest.files[older]) or gap > 5 * before + 10
+            if stale and span.ended - listing[newer].modified / 1e9 < 5 * before + 10:
+                found[newer] = f"was saved without {posixpath.basename(older)}"
+    return found
+
+
+def needs_checkpoint(listing: Listing, damaged: Collection[str], manifest: Manifest, span: Span) -> bool:
+    """Not while an earlier numbered save is still there, as the live files then lose less."""
+    saves = manifest.saves
+    for path in set(damaged).intersection(saves):
+        save = names.save_of(path)
+        if not save.numbered and save.tag != "best":
+            return True
+    # Or the job removed its old save before it had written the new one.
+    sound = {path: entry for path, entry in listing.items() if entry.size and path not in damaged}
+    if any(names.is_weights(path) and span.wrote(entry) for path, entry in sound.items()):
+        return False
+    needed = {
+        names.series(path)
+        for path in list(filter(names.is_weights, saves)) or saves
+        if manifest.files[path].entry.size
+    }
+    return bool(needed) and not needed & set(map(names.series, sound))
+
+
+def replacements(damaged: Collection[str], manifest: Manifest) -> set[str]:
+    """The checkpoint's files that can stand in for damaged ones, numbered saves taken whole."""
+    saves = {names.save_of(path) for path in damaged if path in manifest.files}
+    return {
+        path
+        for path in manifest.content
+        if path in damaged or (names.save_of(path) in saves and names.save_of(path).numbered)
+    }

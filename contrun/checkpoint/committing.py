@@ -1,0 +1,107 @@
+"""The commit's share of a checkpoint: whether the container is ready, and an image without torn saves."""
+
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from contrun.checkpoint import commits, inside, names, shelf, soundness, writers
+from contrun.checkpoint.pausing import pausing
+from contrun.checkpoint.readiness import Settling
+from contrun.checkpoint.snapshot import Draft, NotYet
+from contrun.errors import ContrunError, NoAnswer
+from contrun.runtime.job import Job
+from contrun.store.durable import read_json
+from contrun.store.writer import Writer
+from contrun.units import format_duration
+
+_NOTICEABLE_PAUSE = 5
+
+
+@dataclass(frozen=True)
+class Sight:
+    """A container's own files at one look."""
+
+    marks: Mapping[str, str] = field(default_factory=dict)
+    saved: float | None = None
+    unsettled: bool = False
+
+    def differs_from(self, earlier: Mapping[str, str]) -> bool:
+        return inside.UNKNOWN in self.marks.values() or not self.marks.items() <= earlier.items()
+
+
+class Committer:
+    def __init__(self, writer: Writer, job: Job, settling: Settling | None) -> None:
+        """`settling` is None once the job has ended."""
+        self._writer, self._job, self._settling = writer, job, settling
+
+    def look(self, patient: bool) -> Sight:
+        """Raises NotYet while it is worth waiting for the files."""
+        if self._settling is None:
+            return Sight(inside.changes(self._job).marks)
+        found = inside.look(self._job)
+        if found.listing is None:
+            return Sight(found.marks, unsettled=True)
+        listing = {
+            path: one
+            for path, one in found.listing.items()
+            if one.kind != "folder" and not names.is_log(path)
+        }
+        writing = writers.open_for_writing(self._job, listing)
+        unrest = self._settling.look(listing, writing, time.monotonic(), time.time())
+        for path, why in sorted(unrest.busy.items()):
+            if (patient and path not in unrest.restless) or (path in writing and names.is_weights(path)):
+                raise NotYet(path, why, excludable=False)
+        # A commit can't leave a file out, so it is taken all the same, and displaces no better one.
+        saves = {path: listing[path] for path in inside.saves_among(listing)}
+        unsettled = bool((saves or listing).keys() & unrest.busy)
+        with suppress(PermissionError):
+            unsettled = unsettled or bool(found.tree and soundness.faults(found.tree, saves))
+        times = [min(entry.changed / 1e9, time.time()) for entry in (saves or listing).values()]
+        return Sight(found.marks, max(times, default=None), unsettled)
+
+    def commit(
+        self, draft: Draft, checkpoint: str, sight: Sight, killed: bool
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """What to note in the checkpoint's entry, and the job's files that the image holds."""
+        run, attempt = self._writer.run, self._job.attempt
+        draft.pulse.beat(commits.LONGEST)
+        began = time.monotonic()
+        with pausing(self._job, draft.pulse) if self._settling else nullcontext():
+            detail = commits.commit(run, attempt.container or "", checkpoint, self._writer.state.image)
+        if self._settling:
+            detail["pause"] = round(time.monotonic() - began, 2)
+            self._warn_of_pause(detail["pause"])
+        deleted = tuple(f"{path}/" for path, mark in sight.marks.items() if not mark)
+        inherited = read_json(run.attempt_folder(attempt.number) / shelf.INHERITED) or ()
+        files = {path: "earlier" for path in inherited if not path.startswith(deleted)} | dict(sight.marks)
+        faults, members = soundness.Faults(), set[str]()
+        if killed:
+            with suppress(ContrunError, OSError):
+                written = [path for path, mark in sight.marks.items() if mark]
+                faults, members = inside.torn(self._job, written, draft.folder / "checked", draft.pulse)
+        if faults:
+            draft.pulse.beat(commits.LONGEST)
+            if mended := self._without(detail["image"], checkpoint, faults, members):
+                return detail | {key: mended[key] for key in ("image", "tag")}, files | dict.fromkeys(
+                    members, ""
+                )
+            detail["bad"] = f"{min(faults)} {faults[min(faults)]}"
+        return detail, files
+
+    def _warn_of_pause(self, pause: float) -> None:
+        settings = self._writer.run.spec.checkpoint
+        long = settings is not None and pause >= max(_NOTICEABLE_PAUSE, settings.every / 50)
+        text = f"a commit paused the job for {format_duration(pause)}; `checkpoint.paths` takes no pause"
+        self._writer.warn("checkpoint-pause", text if long else None)
+
+    def _without(
+        self, image: str, checkpoint: str, faults: soundness.Faults, members: set[str]
+    ) -> dict[str, Any] | None:
+        """The image with a torn save moved aside. None if that overwrote one that an earlier commit has."""
+        overwritten = not all(names.save_of(one).numbered for one in faults)
+        if not (overwritten and shelf.newest_good(self._writer.state)):
+            with suppress(NoAnswer):
+                return commits.rewritten(self._writer.run, image, checkpoint, inside.moving_aside(members))
+        return None

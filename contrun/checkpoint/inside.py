@@ -1,0 +1,187 @@
+"""The files that a job has written inside its container, which only a commit keeps."""
+
+import io
+import os
+import posixpath
+import shutil
+import stat
+import tarfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from contrun.checkpoint import commits, names, soundness
+from contrun.checkpoint.pulse import Pulse
+from contrun.checkpoint.tree import ASIDE, Entry, Listing, Tree, is_under
+from contrun.runtime.changes import results_among
+from contrun.runtime.job import Job
+from contrun.store.durable import remove_tree
+from contrun.store.run import Run
+
+UNKNOWN = "?"  # the mark of a file that can't be looked at
+
+_DELETED = 2
+_ENGINES_OWN = ("/dev", "/proc", "/sys", "/sbin/docker-init", "/usr/sbin/docker-init", f"/{ASIDE}")
+_MOST_CHECKED = 200
+
+
+@dataclass(frozen=True)
+class Inside:
+    written: tuple[str, ...]
+    deleted: tuple[str, ...]
+    listing: Listing | None = None  # None where the files can't be looked at
+    tree: Tree | None = None  # None where they can't be opened
+    marks: dict[str, str] = field(default_factory=dict)  # equal for a container that hasn't changed
+
+
+def changes(job: Job) -> Inside:
+    """The engine names what was written since the start, but not when."""
+    container = job.attempt.container or ""
+    with commits.calling(job.run, "list a container's changes", 1800) as api:
+        points = [*(one["Destination"] for one in api.inspect_container(container)["Mounts"]), *_ENGINES_OWN]
+        changed = api.diff(container) or []
+    above = {posixpath.dirname(one["Path"]) for one in changed}
+    own = [
+        one
+        for one in changed
+        if one["Path"] not in above and not any(is_under(one["Path"], point) for point in points)
+    ]
+    written = tuple(sorted(one["Path"] for one in own if one["Kind"] != _DELETED))
+    deleted = tuple(sorted(one["Path"] for one in own if one["Kind"] == _DELETED))
+    return Inside(written, deleted, marks={**dict.fromkeys(written, UNKNOWN), **dict.fromkeys(deleted, "")})
+
+
+def look(job: Job) -> Inside:
+    """The changes of a running container, with the state of each file."""
+    found, tree = changes(job), None
+    listing: Listing | None = None
+    if job.attempt.root:
+        with suppress(OSError):
+            root = Tree({"/": f"/proc/{job.attempt.root.pid}/root"}, ())
+            os.listdir(root.mounts["/"])
+            tree, listing = root, {path: entry for path in found.written if (entry := root.entry(path))}
+    if listing is None:  # the job runs as another user
+        listing = _listed_from_within(job, found.written)
+    if listing is None:
+        return found
+    # The GPU driver's files are mounted over empty ones, and are older than the attempt.
+    listing = {path: one for path, one in listing.items() if one.changed / 1e9 >= job.attempt.created - 1}
+    marks = {path: f"{one.size} {one.changed}" for path, one in listing.items()}
+    return Inside(tuple(listing), found.deleted, listing, tree, marks | dict.fromkeys(found.deleted, ""))
+
+
+def _listed_from_within(job: Job, paths: tuple[str, ...]) -> Listing | None:
+    listing = {}
+    for start in range(0, len(paths), 500):
+        code, output = job.execute(["stat", "-c", "%f %s %Z %i %n", *paths[start : start + 500]], 60)
+        if code > 1:
+            return None
+        for line in output.splitlines():
+            with suppress(ValueError):
+                mode, size, changed, inode, path = line.split(b" ", 4)
+                moment = (int(changed) + 1) * 10**9  # whole seconds, so the latest that it can be
+                kind = "folder" if stat.S_ISDIR(int(mode, 16)) else "file"
+                listing[os.fsdecode(path)] = Entry(kind, int(size), 0, moment, moment, int(inode))  # type: ignore[arg-type]
+    return listing
+
+
+def saves_among(paths: Iterable[str]) -> list[str]:
+    """Packages that the job installed hold many files that only look like saves."""
+    own = results_among([path for path in paths if "-packages/" not in path], ())
+    return [path for path in own if names.is_state(path) and not path.endswith(".py")]
+
+
+def torn(job: Job, written: Iterable[str], scratch: Path, pulse: Pulse) -> tuple[soundness.Faults, set[str]]:
+    """The damage that a killed job left in its container, and all the files of those saves.
+
+    The engine hands out a dead container's files only as archives, so the saves are copied out to be checked.
+    """
+    from docker.errors import NotFound
+
+    steps = {
+        path: int(save.tag) if (save := names.save_of(path)).numbered else None
+        for path in saves_among(written)
+    }
+    newest = sorted({step for step in steps.values() if step is not None})[-3:]
+    saves = [path for path, step in steps.items() if step is None or step in newest]
+    if not saves or len(saves) > _MOST_CHECKED:
+        return {}, set()
+    scratch.mkdir(parents=True)
+    tree = Tree({"/": str(scratch)}, ("/",))
+    try:
+        with commits.calling(job.run, "read a container's file", commits.LONGEST) as api:
+            archives = {}
+            for path in saves:
+                with suppress(NotFound):
+                    chunks, status = api.get_archive(job.attempt.container or "", path)
+                    archives[path] = status["size"]
+                    if status["size"] < shutil.disk_usage(scratch).free / 2:
+                        _unpack(chunks, posixpath.dirname(path), {path}, tree, pulse)
+        listing = tree.scan()
+        if not archives.keys() <= listing.keys():
+            return {}, set()
+        faults = soundness.faults(tree, listing, step=pulse.beat) | soundness.unfinished_saves(listing)
+        return faults, soundness.whole_saves(listing, faults, names.has_state_word)
+    finally:
+        remove_tree(scratch)
+
+
+def moving_aside(paths: Collection[str]) -> tuple[str, ...]:
+    """A command that moves these out of the job's way, for a helper container."""
+    move = f'd=/{ASIDE}/$0${{p%/*}}; mkdir -p "$d" && mv "$p" "$d"'
+    script = f'for p; do [ -e "$p" ] || continue; {move} || exit; done'
+    return ("sh", "-c", script, os.urandom(3).hex(), *sorted(paths))
+
+
+def copy_out(run: Run, image: str, paths: Collection[str], tree: Tree, pulse: Pulse) -> None:
+    """Copy these files of an image to the same paths in `tree`."""
+    with (
+        commits.opened(run, image) as container,
+        commits.calling(run, "read an image", commits.LONGEST) as api,
+    ):
+        _unpack(api.export(container), "/", paths, tree, pulse)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, chunks: Iterable[bytes], pulse: Pulse) -> None:
+        self._chunks: Iterator[bytes] = iter(chunks)
+        self._rest, self._pulse = memoryview(b""), pulse
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._pulse.beat()
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def _unpack(chunks: Iterable[bytes], base: str, paths: Collection[str], tree: Tree, pulse: Pulse) -> None:
+    with tarfile.open(
+        fileobj=io.BufferedReader(_Stream(chunks, pulse)), mode="r|", bufsize=1 << 16
+    ) as archive:
+        for member in archive:
+            path = posixpath.normpath(posixpath.join(base, member.name))
+            if path in paths:
+                with tree.parent(path, create=True) as (folder, name), suppress(FileExistsError):
+                    _write(archive, member, folder, name, tree)
+
+
+def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: int, name: str, tree: Tree) -> None:
+    if member.isdir():
+        os.mkdir(name, dir_fd=folder)
+    elif member.issym():
+        os.symlink(member.linkname, name, dir_fd=folder)
+    elif member.islnk():
+        with tree.parent(posixpath.normpath(f"/{member.linkname}")) as (other, first):
+            os.link(first, name, src_dir_fd=other, dst_dir_fd=folder, follow_symlinks=False)
+    elif content := archive.extractfile(member):
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(name, flags, member.mode & 0o777 | 0o400, dir_fd=folder), "wb") as file:
+            shutil.copyfileobj(content, file, 1 << 20)
+            file.flush()
+            os.utime(file.fileno(), (member.mtime, member.mtime))

@@ -1,0 +1,117 @@
+"""What a file's name says: whether it is a log or saved state, and which save it belongs to."""
+
+import posixpath
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+_LOG_SUFFIX = re.compile(r"\.(log(\.\d+)?|out|err|csv|tsv|jsonl|ndjson)$|^(log|stdout|stderr)$", re.I)
+_LOG_WORD = re.compile(r"(^|[^a-z])(logs?|metrics?|history|loss(es)?|stdout|stderr)([^a-z]|$)", re.I)
+_BINARY_LOG = re.compile(r"\.tfevents\.|^run-\w+\.wandb$")
+_STATE_SUFFIX = re.compile(
+    r"\.(pt|pth|ckpt|bin|safetensors|h5|hdf5|keras|npz|npy|pkl|pickle|joblib|msgpack|mdl|nnet|raw|index|meta"
+    r"|data-\d+-of-\d+|distcp|metadata|params|pdparams|pdopt|caffemodel|solverstate|t7|tar|zip|onnx|gguf)$",
+    re.I,
+)
+_STATE_WORD = re.compile(r"ckpt|checkpoint|snapshot|model|weight|optim|sched|scaler|state|rng|param", re.I)
+_TEMPORARY = re.compile(r"[._-](tmp|temp|part|partial|incomplete)([._-]?[0-9a-f]*)$|\.tempstate|^\.?tmp[-_]")
+_STEP = r"(?:checkpoint|ckpt|chkpt|snapshot|step|epoch|iter|iteration|update|save)s?[-_=.]?"
+_SAVE_FOLDER = re.compile(rf"{_STEP}(\d+)|^(\d+)$", re.I)
+_SAVE_FILE = re.compile(
+    rf"(?:{_STEP}|(?:model|weights?|state|params?|(?<![a-z])net|optim(?:izer)?|opt|scheduler|ema|rng)[-_=.]?|^)(\d+)",
+    re.I,
+)
+_NUMBERED_MODEL = re.compile(
+    r"[-_.](\d+)\.(index|meta|data-|pt$|pth|ckpt|h5|hdf5|keras|safetensors|t7)", re.I
+)
+_SHARD = re.compile(r"\d+-of-\d+|(rank|shard|part|layer|chunk|worker|gpu|fold|seed|rng_state)[-_]?\d+", re.I)
+_TAG = re.compile(r"(?<![a-z])(best|last|latest|final|prev|previous|old|bak|backup)(?![a-z])", re.I)
+
+POINTER = "checkpoint"
+"""The file in which TensorFlow names its newest save."""
+
+
+class Save(NamedTuple):
+    """Files that are only of use together."""
+
+    folder: str
+    tag: str = ""  # a step number, a word such as `best`, or nothing for files that are overwritten
+    whole_folder: bool = False
+
+    @property
+    def numbered(self) -> bool:
+        return self.tag.isdigit()
+
+
+@lru_cache(maxsize=4096)
+def _save_folder(folder: str) -> Save | None:
+    """The folder, such as `checkpoint-500`, that is one save with all that it holds."""
+    parts = folder.split("/")
+    for depth in range(2, len(parts)):
+        match = _SAVE_FOLDER.search(parts[depth])
+        # A bare number higher up is more often a seed or a job's id than a step.
+        if match and (match[1] or depth == len(parts) - 1):
+            return Save("/".join(parts[: depth + 1]), str(int(match[1] or match[2])), True)
+    return None
+
+
+def save_of(path: str, is_folder: bool = False) -> Save:
+    folder, name = (path, "") if is_folder else posixpath.split(path)
+    unsharded = _SHARD.sub("", name)
+    number = _SAVE_FILE.search(unsharded) or _NUMBERED_MODEL.search(unsharded)
+    around = _save_folder(folder)
+    word = _TAG.search(name)
+    if around and not _names_a_run(around, number, word):
+        return around
+    if number:
+        return Save(folder, str(int(number[1])))
+    return Save(folder, word[1].lower() if word else "")
+
+
+def _names_a_run(folder: Save, number: re.Match[str] | None, word: re.Match[str] | None) -> bool:
+    """As in `epochs100/model-7.pt` or `42/best.pt`, where the folder's number is a setting or a seed."""
+    if re.fullmatch(
+        r"(checkpoint|ckpt|chkpt|snapshot|global_step)[-_=.]?\d+", posixpath.basename(folder.folder)
+    ):
+        return False
+    return bool(word or (number and int(number[1]) != int(folder.tag)))
+
+
+def is_log(path: str) -> bool:
+    """By name alone: a save in progress grows just as a log does."""
+    folder, _, name = path.rpartition("/")
+    if _BINARY_LOG.search(name) or _LOG_SUFFIX.search(name):
+        return True
+    return name.endswith(".txt") and (folder.endswith(("/log", "/logs")) or bool(_LOG_WORD.search(name)))
+
+
+def is_binary_log(path: str) -> bool:
+    return bool(_BINARY_LOG.search(path.rpartition("/")[2]))
+
+
+def is_pointer(path: str) -> bool:
+    return path.rpartition("/")[2] == POINTER
+
+
+def is_temporary(path: str) -> bool:
+    return bool(_TEMPORARY.search(path.rpartition("/")[2]))
+
+
+def has_state_word(path: str) -> bool:
+    return bool(_STATE_WORD.search(path.rpartition("/")[2]))
+
+
+def is_weights(path: str) -> bool:
+    return bool(_STATE_SUFFIX.match(path, max(path.rfind("."), 0)))
+
+
+def is_state(path: str) -> bool:
+    """Whether this looks like part of a save, rather than a picture, a config or a status file."""
+    if not (is_weights(path) or has_state_word(path) or save_of(path).numbered):
+        return False
+    return not (is_log(path) or is_pointer(path) or is_temporary(path))
+
+
+def series(path: str) -> str:
+    """The same text for `model-5.pt` and `model-10.pt`."""
+    return re.sub(r"\d+", "#", path)

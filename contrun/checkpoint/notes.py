@@ -1,0 +1,53 @@
+"""What a job's output says about its checkpoints: their step, NaN, and an attempt that ignored them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from contrun.checkpoint import pace, retention, shelf
+from contrun.spec.model import Checkpoint
+from contrun.store.writer import Writer
+from contrun.watch.observed import Observed
+
+FROM_ZERO = "restarted-from-zero"
+
+_AFTER_NAN = "it was saved after the loss turned NaN"
+
+
+def describe(seen: Observed, saved: float, position: pace.Position | None) -> dict[str, Any]:
+    """For the entry of a checkpoint whose save was made at that time and position."""
+    facts: dict[str, Any] = {"finite_at": seen.finite_at}
+    if position:
+        facts |= {"step": position[1] if seen.step is not None else None, "position": list(position)}
+    if seen.nan_sustained and saved > (seen.finite_at or 0):
+        facts["bad"] = _AFTER_NAN
+    return facts
+
+
+def note_nan(writer: Writer, number: int, seen: Observed) -> None:
+    """Pass over an attempt's checkpoints that no finite loss followed."""
+    for one in writer.state.checkpoints:
+        if one.attempt == number and one.detail.get("saved", 0) > (seen.finite_at or 0):
+            shelf.amend(writer, one, bad=_AFTER_NAN)
+
+
+def note_restart(writer: Writer, number: int, seen: Observed, positions: Sequence[pace.Position]) -> None:
+    """Flag an attempt that ignored its saves, and keep the checkpoints that it is about to outdate."""
+    state, first = writer.state, seen.first_position
+    reason = f"attempt {number} started from zero"
+    if first is None or state.warnings.get(FROM_ZERO, "").startswith(reason):
+        return
+    earlier = [one for one in state.checkpoints if one.attempt < number and retention.is_good(one)]
+    earlier.sort(key=lambda one: one.detail.get("position", []))
+    beginning = next(
+        (one.outcome.first_position for one in state.attempts if one.outcome and one.outcome.first_position),
+        None,
+    )
+    saved = earlier[-1].detail.get("position") if earlier else None
+    if saved is None or beginning is None or not pace.started_over(beginning, tuple(saved), first, positions):
+        return
+    # Only the furthest, or a job that starts over every time would keep them all.
+    furthest = earlier[-(writer.run.spec.checkpoint or Checkpoint()).keep :]
+    for one in earlier:
+        shelf.amend(writer, one, kept=reason if one in furthest else None)
+    advice = "Have the job load its newest save, or set `resume.command`"
+    writer.warn(FROM_ZERO, f"{reason} although the job had saved; its earlier checkpoints are kept. {advice}")

@@ -1,0 +1,52 @@
+"""What an attempt's steps and saves say about restarting it. Pure."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from contrun.watch.observed import Observed
+
+Position = tuple[int, int]
+"""(epoch, step)"""
+
+_MOST_POINTS = 4000
+
+
+class Trail:
+    """Where the job was at each moment, to tell the step of a save that is noticed only later."""
+
+    def __init__(self) -> None:
+        self._times: list[float] = []
+        self.positions: list[Position] = []
+
+    def note(self, now: float, position: Position | None) -> None:
+        if position is None or self.positions[-1:] == [position]:
+            return
+        if len(self._times) >= _MOST_POINTS:
+            half = _MOST_POINTS // 2
+            del self._times[1:half:2], self.positions[1:half:2]
+        self._times.append(now)
+        self.positions.append(position)
+
+    def at(self, moment: float) -> Position | None:
+        """The last position seen by then, so never one beyond the save."""
+        index = bisect_right(self._times, moment)
+        return self.positions[index - 1] if index else None
+
+
+def started_over(beginning: Position, saved: Position, first: Position, seen: Sequence[Position]) -> bool:
+    """Whether an attempt that could have gone on from `saved` began where the run itself once did.
+
+    A progress bar draws itself at zero before it jumps to the restored step, so zero alone proves nothing.
+    """
+    start = max(beginning, (beginning[0], 1))
+    if saved <= start or first > start:
+        return False
+    return first[1] > 0 or any(first < position < saved for position in seen)
+
+
+def memory_is_short(observed: Observed, horizon: float, eta: float | None) -> bool:
+    """Whether a leak will reach the limit within `horizon` seconds, and before the job is done."""
+    left, used, limit = observed.memory_time_left, observed.memory, observed.memory_limit
+    if left is None or not used or not limit or used < limit / 2:
+        return False
+    return left < horizon and not (eta is not None and eta < 0.8 * left)

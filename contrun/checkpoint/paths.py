@@ -1,0 +1,92 @@
+"""From a spec's `checkpoint.paths` to folders on the host."""
+
+import posixpath
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from contrun.checkpoint.tree import Tree, is_under
+from contrun.runtime import folders
+from contrun.spec.model import WORK, Spec, Volume
+from contrun.store.run import Run
+
+
+def host_folders(spec: Spec, work: Path) -> list[Path]:
+    """The folders that a run of this spec would checkpoint. Two active runs may not share one."""
+    paths = spec.checkpoint.paths if spec.checkpoint else ()
+    tree = _tree(spec, [Volume(str(work), WORK), *spec.volumes], _absolute(folders.workdir(spec), paths))
+    real = Tree({point: str(Path(source).resolve()) for point, source in tree.mounts.items()}, tree.roots)
+    return [Path(real.host_path(root)) for root in real.roots]
+
+
+def workdir(run: Run, image: str | None) -> str:
+    spec = run.spec
+    if spec.workdir or spec.code or spec.runtime == "host" or not image:
+        return folders.workdir(spec)
+    from contrun.runtime.image import find, remembered
+
+    found = remembered(run.home, image) or find(run.home, run.record.engine, image)
+    return folders.workdir(spec, found.workdir if found else None)
+
+
+def wanted(run: Run, current: str) -> list[str]:
+    """`checkpoint.paths`, made absolute from the job's current folder."""
+    return _absolute(current, run.spec.checkpoint.paths if run.spec.checkpoint else ())
+
+
+def live_tree(run: Run, current: str, roots: Sequence[str] | None = None) -> Tree:
+    """The checkpointed files, or all of those under `roots`. Paths that the host can't reach are dropped."""
+    if roots is not None:
+        return _tree(run.spec, folders.mounts(run), roots, read_only=True)
+    tree = _tree(run.spec, folders.mounts(run), wanted(run, current))
+    patterns = run.spec.checkpoint.exclude if run.spec.checkpoint else ()
+    # With `live: true` in a home folder, contrun's own state may lie inside what is checkpointed.
+    state = [
+        posixpath.join(point, posixpath.relpath(run.home.path, source))
+        for point, source in tree.mounts.items()
+        if is_under(str(run.home.path), source)
+    ]
+    return Tree(tree.mounts, tree.roots, _excluder(patterns, (*tree.roots, current), state))
+
+
+def _absolute(current: str, paths: Iterable[str]) -> list[str]:
+    return [posixpath.normpath(posixpath.join(current, path)) for path in paths]
+
+
+def _tree(spec: Spec, volumes: Sequence[Volume], paths: Sequence[str], read_only: bool = False) -> Tree:
+    by_point = {posixpath.normpath(one.target): one for one in volumes}
+    roots = []
+    for path in (*paths, *(point for point in by_point if any(is_under(point, one) for one in paths))):
+        point = max((point for point in by_point if is_under(path, point)), key=len, default=None)
+        if point is None and spec.runtime == "host":
+            point = path
+            by_point[point] = Volume(path, path)
+        if point and not by_point[point].named and (read_only or not by_point[point].read_only):
+            roots.append(path)
+    return Tree({point: one.source for point, one in by_point.items()}, tuple(dict.fromkeys(roots)))
+
+
+def _excluder(
+    patterns: Sequence[str], bases: Sequence[str], always: Sequence[str]
+) -> Callable[[str, bool], bool]:
+    """Patterns are those of .gitignore, from a checkpoint path or from the job's current folder."""
+    if not patterns:
+        return lambda path, _: path in always
+    from pathspec import GitIgnoreSpec
+
+    matcher = GitIgnoreSpec.from_lines(pattern.removeprefix("./") for pattern in patterns)
+
+    def excluded(path: str, is_folder: bool) -> bool:
+        inside = [path[len(base) :].lstrip("/") for base in bases if is_under(path, base) and path != base]
+        anchored = (pattern.rstrip("/") == path for pattern in patterns)
+        return (
+            path in always
+            or any(anchored)
+            or any(matcher.match_file(one + "/" * is_folder) for one in inside)
+        )
+
+    return excluded
+
+
+def shown(path: str) -> str:
+    """A job's path as its user would write it."""
+    return path.removeprefix(f"{WORK}/")

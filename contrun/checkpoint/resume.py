@@ -1,0 +1,152 @@
+"""Makes a run's files fit for its next attempt, and says what that attempt goes on from."""
+
+import os
+import posixpath
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from contrun.checkpoint import assessment, choice, names, paths, restore, room, shelf, soundness, tensorflow
+from contrun.checkpoint.pulse import Pulse, while_moving
+from contrun.checkpoint.recovery import Recovery
+from contrun.checkpoint.tree import Entry, Listing, Tree, is_under
+from contrun.errors import ContrunError
+from contrun.runtime import folders
+from contrun.runtime.job import job_of
+from contrun.spec.model import Command
+from contrun.store.run import Run
+from contrun.supervise.context import Context
+
+LIVE = "live"
+"""`resumed_from` of an attempt that goes on from the files that the one before it left."""
+
+
+@dataclass(frozen=True)
+class Resumption:
+    command: Command
+    resumed_from: str | None = None  # a checkpoint's id, or LIVE
+    env: Mapping[str, str] = field(default_factory=dict)
+    image: str | None = None  # None is the run's own
+
+
+def before_attempt(context: Context) -> Resumption:
+    """Call it before the next attempt is journalled. After a kill at any point it may be called again.
+
+    Raises room.NoRoom if a restore must wait for room, and NoAnswer if a disk or the engine is away.
+    """
+    spec = context.spec
+    if spec.checkpoint is None and spec.resume.when is None:
+        again = any(one.started for one in context.state.attempts)
+        return Resumption(spec.resume.command if again and spec.resume.command else spec.command)
+
+    def work(pulse: Pulse) -> Resumption:
+        try:
+            return _prepare(context, pulse)
+        except PermissionError:
+            if context.state.last is None:
+                raise
+            pulse.beat(3600)
+            job_of(context.run, context.state.last).hand_back()
+            return _prepare(context, pulse)
+
+    return while_moving("checking the run's files", work)
+
+
+def _prepare(context: Context, pulse: Pulse) -> Resumption:
+    run, resume = context.run, context.spec.resume
+    current = paths.workdir(run, context.state.image)
+    tree = paths.live_tree(run, current)
+    if not context.state.attempts:
+        match = _newest_save(run, current, tree, None, ())
+        return _resumption(context, match, LIVE if match else None, None, bool(match))
+    recovery = Recovery(context, tree, pulse)
+    source = recovery.mend()
+    listing = tree.scan() if source or recovery.moved else recovery.listing
+    lost = set(map(tensorflow.prefix, recovery.moved))
+    on_host = context.spec.runtime == "host"
+    repaired = restore.mend_pointers(recovery.aside, listing, on_host, recovery.manifest.left_out, lost=lost)
+    listing = tree.scan() if repaired else listing
+    match = _newest_save(run, current, tree, listing, recovery.manifest.committed)
+    wrote = any(
+        one.kind == "file" and recovery.span.wrote(one) and not names.is_log(path)
+        for path, one in listing.items()
+    )
+    resumed_from = source.id if source else LIVE if match or wrote else None
+    _report(context, recovery, listing, resumed_from, repaired)
+    return _resumption(
+        context, match, resumed_from, recovery.image, bool(match or (source and not resume.when))
+    )
+
+
+def _resumption(
+    context: Context, match: str | None, source: str | None, image: str | None, resuming: bool
+) -> Resumption:
+    command = (resuming and context.spec.resume.command) or context.spec.command
+    return Resumption(command, source, {"CONTRUN_RESUME_FROM": match} if match else {}, image)
+
+
+def _newest_save(
+    run: Run, current: str, tree: Tree, listing: Listing | None, committed: Collection[str]
+) -> str | None:
+    """The newest sound match of `resume.when`, by the path that the job knows it under."""
+    when = run.spec.resume.when
+    pattern = posixpath.normpath(posixpath.join(current, when)) if when else None
+    if pattern:
+        tree = paths.live_tree(run, current, [choice.fixed_folder(pattern)])
+        listing = tree.scan(None if "**" in pattern else lambda path: choice.may_lead_to(path, pattern))
+    elif listing is None:
+        listing = tree.scan()
+    unsound: set[str] = set()
+    while match := choice.newest_match(listing, unsound, pattern):
+        own = {path for path in listing if is_under(path, match) or path.startswith(f"{match}.")}
+        if not own & soundness.faults(tree, listing, only=own).keys():
+            return tree.host_path(match) if run.spec.runtime == "host" else match
+        unsound |= own
+    # An image's files come without their times, so the highest number is the newest.
+    inside = dict.fromkeys(
+        committed if pattern else filter(names.is_weights, committed), Entry("file", 1, 0, 0, 0, 0)
+    )
+    return choice.newest_match(inside, (), pattern)
+
+
+def _report(
+    context: Context, recovery: Recovery, listing: Listing, resumed_from: str | None, repaired: list[str]
+) -> None:
+    stored = {
+        one.id: shelf.stored(context.run, one) for one in context.state.checkpoints if one.kind == "volume"
+    }
+    same = [name for name, found in stored.items() if found and assessment.resumes_alike(listing, found[1])]
+    moved = {path: why for path, why in recovery.moved.items() if recovery.listing[path].kind != "folder"}
+    context.record(
+        "resumed",
+        number=recovery.number,
+        resumed_from=resumed_from,
+        same_as=same[-1] if same else None,
+        aside=[{"path": paths.shown(path), "reason": why} for path, why in sorted(moved.items())[:20]],
+        moved=len(moved),
+        folder=recovery.tree.host_path(recovery.aside.folder(min(moved))) if moved else None,
+        repaired=list(map(paths.shown, repaired)),
+    )
+
+
+def has_room(context: Context) -> bool:
+    """Whether every disk that the job writes to could take its next save."""
+    run = context.run
+
+    def look(_: Pulse) -> bool:
+        tree = paths.live_tree(run, paths.workdir(run, context.state.image))
+        newest = shelf.stored(run, shelf.newest_good(context.state))
+        stored = {path: one.entry for path, one in newest[1].files.items()} if newest else {}
+        with suppress(PermissionError):
+            stored |= tree.scan()
+        saved_to = {os.stat(tree.mounts[tree.mount_of(root)]).st_dev for root in tree.roots}
+        save = room.next_save(stored)
+        return all(
+            room.spare(folder) >= (save if folder.stat().st_dev in saved_to else 0)
+            for folder in (run.path, *folders.writable_folders(run))
+        )
+
+    try:
+        return while_moving("measuring free room", look)
+    except (ContrunError, OSError):
+        return False

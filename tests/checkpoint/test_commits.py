@@ -1,0 +1,161 @@
+"""`commit: true`, on a real engine."""
+
+import pytest
+
+from contrun.checkpoint import commits
+from contrun.runtime.job import job_of
+from contrun.store.home import Home
+from tests.checkpoint.saves import TORCH, read, write
+from tests.checkpoint.steering import OBEDIENT, end, listed, restored, start, take, warned
+from tests.rig.images import BUSYBOX
+
+COMMIT = {"commit": True, "paths": []}
+REPORTING = f'echo "inside: $(cat /tmp/state* 2>/dev/null)."; {OBEDIENT}'
+
+
+def inside(contrun, run, script):
+    contrun("exec", run, "--", "sh", "-c", script)
+
+
+def tags(contrun, run):
+    found = contrun.engine.client.api.images(f"contrun-checkpoint/{run}")
+    return sorted(tag.partition(":")[2].partition("-")[0] for image in found for tag in image["RepoTags"])
+
+
+def test_the_next_attempt_has_what_the_dead_container_held(contrun):
+    contrun.env["TOKEN"] = "hunter2-hunter2"
+    run, exp = start(contrun, COMMIT | {"keep": 2}, command=REPORTING, image=BUSYBOX, secrets=["TOKEN"])
+    assert "saved nothing" in contrun("checkpoint", run, code=1).stderr
+    for value in "123":
+        inside(contrun, run, f"printf {value} > /tmp/state")
+        newest = take(contrun, run)
+    assert take(contrun, run) == newest
+    assert listed(contrun, run)[newest]["pause"] >= 0
+    assert restored(contrun, run, newest) == {"tmp/state": b"3"}
+
+    end(exp, 1, "printf 4 > /tmp/state; exit 1")
+    contrun.wait_for_log(run, "inside: 4.")
+    end(exp, 2, "printf 5 > /tmp/state")
+    record = contrun.wait(run)
+    assert {one["kind"] for one in record["checkpoints"]} == {"commit"}
+    assert restored(contrun, run, "latest") == {"tmp/state": b"5"}
+    assert tags(contrun, run) == list(listed(contrun, run)) and len(record["checkpoints"]) == 2
+    assert contrun.containers() == []
+
+    api, image = contrun.engine.client.api, list(listed(contrun, run).values())[-1]["image"]
+    ours, original = (api.inspect_image(one)["Config"] for one in (image, BUSYBOX))
+    assert (ours["Entrypoint"] or None) == original["Entrypoint"]
+    assert not any("=" in line for line in set(ours["Env"]) - set(original["Env"] or ()))
+    assert b"hunter2" not in b"".join(api.get_image(image))
+
+    contrun("rm", run, "-y")
+    assert api.images(filters={"label": f"contrun.home={contrun.home}"}, all=True) == []
+
+
+def test_the_image_runs_by_itself_with_its_own_entrypoint(contrun):
+    contrun.write("image/Dockerfile", f'FROM {BUSYBOX}\nENTRYPOINT ["env", "VIA=entrypoint"]\nENV A=image\n')
+    run = contrun.up(command="echo kept > /tmp/state", build="image", env={"A": "spec"}, checkpoint=COMMIT)
+    contrun.wait(run)
+    image = listed(contrun, run)["c1"]["image"]
+    script = 'echo $VIA $A "$CONTRUN_RUN" $(cat /tmp/state)'
+    assert (
+        contrun.engine.client.containers.run(image, ["sh", "-c", script], remove=True)
+        == b"entrypoint image  kept\n"
+    )
+    contrun("rm", run, "-y")
+
+
+def test_a_lost_container_brings_back_the_last_pair(contrun):
+    run, exp = start(
+        contrun,
+        {
+            "commit": True,
+        },
+        command=REPORTING,
+        image=BUSYBOX,
+    )
+    inside(contrun, run, "printf 1 > /tmp/state; printf 1 > exp/state")
+    pair = take(contrun, run)
+    contrun("stop", run)
+    contrun.wait(run, code=None)
+    contrun("resume", run, "--set", "checkpoint.every=1h")
+    contrun.wait_for_log(run, "attempt 2")
+    inside(contrun, run, "printf 2 > /tmp/state; printf 2 > exp/state")
+    contrun.engine.client.api.remove_container(contrun.inspect(run)["attempts"][1]["container"], force=True)
+    if (
+        contrun.wait_for(run, lambda record: record["attempts"][1]["cause"])["attempts"][1]["cause"]
+        == "stopped"
+    ):
+        contrun.wait(run, code=None)
+        contrun("resume", run)
+    assert "inside: 1.\nattempt 3" in contrun.wait_for_log(run, "attempt 3")
+    assert read(exp) == {"state": b"1"}
+    assert restored(contrun, run, pair) == {"tmp/state": b"1", "exp/state": b"1"}
+
+
+def test_a_torn_file_in_paths_takes_the_container_back_with_it(contrun):
+    run, exp = start(contrun, {"commit": True}, command=REPORTING, image=BUSYBOX)
+    write(exp, {"model.pt": TORCH})
+    inside(contrun, run, "printf 1 > /tmp/state")
+    take(contrun, run)
+    end(exp, 1, "printf 2 > /tmp/state; head -c 9 exp/model.pt > a; mv a exp/model.pt; exit 1")
+    assert "inside: 1.\nattempt 2" in contrun.wait_for_log(run, "attempt 2")
+    assert read(exp) == {"model.pt": TORCH}
+
+
+@pytest.mark.parametrize("numbered", [True, False], ids=["numbered", "overwritten"])
+def test_a_save_torn_inside_the_container_is_not_handed_on(contrun, numbered):
+    command = f'echo "sizes:" $(cat /tmp/*.pt 2>/dev/null | wc -c) $(cat /tmp/note 2>/dev/null); {OBEDIENT}'
+    run, exp = start(contrun, COMMIT, command=command, image=BUSYBOX)
+    write(exp, {"whole": TORCH})
+    first, second = ("model-1.pt", "model-2.pt") if numbered else ("model.pt", "model.pt")
+    inside(contrun, run, f"cp exp/whole /tmp/{first}")
+    take(contrun, run)
+    end(exp, 1, f"echo newer > /tmp/note; head -c 900 exp/whole > /tmp/{second}; exit 1")
+    assert f"sizes: {len(TORCH)}{' newer' * numbered}\n" in contrun.wait_for_log(run, "attempt 2")
+
+
+def test_an_image_that_was_removed_is_loaded_from_its_file_or_passed_over(contrun):
+    run, _ = start(contrun, COMMIT, command=REPORTING, image=BUSYBOX)
+    for value in "12":
+        inside(contrun, run, f"printf {value} > /tmp/state")
+        take(contrun, run)
+    contrun("stop", run)
+    contrun.wait(run, code=None)
+    stored = Home(contrun.home).run(run)
+    first = stored.state().checkpoints[0]
+    commits.save_image(stored, first, commits.image_file(stored, first.id))
+    commits.remove_images(stored)
+    assert tags(contrun, run) == []
+    contrun("resume", run)
+    assert "inside: 1.\nattempt 2" in contrun.wait_for_log(run, "attempt 2")
+    warned(contrun, run, "has been removed")
+
+
+def test_commands_in_the_container_and_commits_never_lock_each_other_up(contrun):
+    run, _ = start(
+        contrun,
+        COMMIT,
+        command="echo attempt 1; while :; do echo >> /tmp/a.log; sleep 0.1; done",
+        image=BUSYBOX,
+    )
+    stored = Home(contrun.home).run(run)
+    job = job_of(stored, stored.state().last)
+
+    def through_three_commits():
+        assert job.execute(["echo", "in"], 80) == (0, b"in\n")
+        return sum(event["event"] == "checkpoint" for event in stored.state().events) >= 3
+
+    while not through_three_commits():
+        assert not stored.state().warnings
+
+
+@pytest.mark.slow
+def test_layers_do_not_pile_up_over_many_resumes(contrun):
+    command = """echo $CONTRUN_ATTEMPT >> /tmp/state; count=$(wc -l < /tmp/state)
+    echo "step ${count}0"; echo "step ${count}1"; [ $count = 23 ]"""
+    run = contrun.up(command=command, image=BUSYBOX, checkpoint=COMMIT, resume={"delay": "0s"})
+    assert len(contrun.wait(run, timeout=280)["attempts"]) == 23
+    assert restored(contrun, run, "latest")["tmp/state"].split() == [b"%d" % n for n in range(1, 24)]
+    image = contrun.engine.client.api.inspect_image(list(listed(contrun, run).values())[-1]["image"])
+    assert len(image["RootFS"]["Layers"]) < 6

@@ -1,0 +1,216 @@
+"""Snapshots of real folders, without a supervisor."""
+
+import hashlib
+import os
+import subprocess
+
+import pytest
+
+from contrun.checkpoint import readiness, room
+from contrun.checkpoint.manifest import Damaged, Manifest
+from contrun.checkpoint.pulse import Pulse
+from contrun.checkpoint.readiness import Settling, Unrest
+from contrun.checkpoint.snapshot import Draft, NotYet
+from contrun.checkpoint.tree import Entry
+from tests.checkpoint.saves import TORCH, place, read, snapshot, tree_at, write
+from tests.rig.system import Unavailable, program
+
+
+class Busy:
+    """In place of `Settling`: these files have just changed, and with `restless` they always do."""
+
+    def __init__(self, *names, restless=True):
+        paths = [f"/job/exp/{name}" for name in names]
+        self.unrest = Unrest(dict.fromkeys(paths, readiness.CHANGING), frozenset(paths if restless else ()))
+
+    def look(self, *_):
+        return self.unrest
+
+
+def held(folder):
+    return read(folder / "files/job/exp")
+
+
+def test_a_snapshot_has_every_file_with_its_hash(tmp_path):
+    files = {"model.pt": TORCH, "deep/er/big.dat": os.urandom(17 << 20), "empty": b"", "\udcff odd\n": b"x"}
+    write(tmp_path / "work/exp", files)
+    folder, manifest = snapshot(tmp_path, "c1")
+    assert held(folder) == files
+    assert Manifest.read(folder) == manifest
+    assert manifest.content == {
+        f"/job/exp/{name}": hashlib.sha256(data).hexdigest() for name, data in files.items()
+    }
+
+
+def test_unchanged_files_are_shared_with_the_last_snapshot_and_never_with_the_job(tmp_path):
+    exp = tmp_path / "work/exp"
+    write(exp, {"same": "1", "rewritten": "2", "changed": "3"})
+    first = snapshot(tmp_path, "c1")
+    write(exp, {"rewritten.new": "2", "changed.new": "4"})
+    for name in ("rewritten", "changed"):
+        (exp / f"{name}.new").rename(exp / name)
+    second, _ = snapshot(tmp_path, "c2", first)
+    shared = {name for name in held(second) if (second / "files/job/exp" / name).stat().st_nlink == 2}
+    assert shared == {"same", "rewritten"}
+    assert all(path.stat().st_nlink == 1 for path in exp.iterdir())
+    assert held(first[0])["changed"] == b"3"
+
+
+def test_links_are_stored_as_links_and_pipes_passed_over(tmp_path):
+    exp = tmp_path / "work/exp"
+    write(tmp_path, {"private/key": "secret", "work/exp/model.pt": TORCH})
+    (exp / "file").symlink_to(tmp_path / "private/key")
+    (exp / "folder").symlink_to(tmp_path / "private")
+    os.mkfifo(exp / "pipe")
+    folder, manifest = snapshot(tmp_path, "c1")
+    assert held(folder) == {"model.pt": TORCH}
+    assert manifest.files["/job/exp/folder"].entry.target == str(tmp_path / "private")
+    with pytest.raises(NotADirectoryError):
+        tree_at(tmp_path / "work").open("/job/exp/folder/key")
+
+
+def test_a_file_that_changes_during_the_copy_spoils_it_but_a_growing_log_does_not(tmp_path):
+    exp = tmp_path / "work/exp"
+    write(exp, {"a.dat": "old", "train.log": "one\n"})
+
+    def overwrite(_):
+        write(exp, {"a.dat": "newer"})
+        return ()
+
+    def append(_):
+        with (exp / "train.log").open("a") as log:
+            log.write("two\n")
+        return ()
+
+    draft = Draft(tmp_path / "c1", tree_at(tmp_path / "work"), None, Pulse())
+    with pytest.raises(NotYet, match=r"exp/a\.dat keeps changing"):
+        draft.fill(Busy(), overwrite)
+    draft.fill(Busy(), append)
+    assert held(tmp_path / "c1") == {"a.dat": b"newer", "train.log": b"one\n"}
+
+
+def test_many_files_are_taken_as_one_moment_though_they_are_copied_side_by_side(tmp_path):
+    exp = tmp_path / "work/exp"
+    files = {f"part{n % 7}/{n}.dat": os.urandom(50_000) for n in range(200)}
+    write(exp, files)
+    first = snapshot(tmp_path, "c1")
+    write(exp, files)
+
+    def overwrite(_):
+        files["part2/100.dat"] = b"newer"
+        write(exp, {"part2/100.dat": b"newer"})
+        return ()
+
+    draft = Draft(tmp_path / "c2", tree_at(tmp_path / "work"), first, Pulse())
+    with pytest.raises(NotYet, match=r"100\.dat keeps changing"):
+        draft.fill(Busy(), overwrite)
+    manifest = draft.fill(Busy())
+    assert held(tmp_path / "c2") == files
+    assert manifest.content == {
+        f"/job/exp/{name}": hashlib.sha256(data).hexdigest() for name, data in files.items()
+    }
+    assert os.listdir(tmp_path / "c2") == ["files"]
+
+
+def test_a_save_of_several_files_is_left_out_whole(tmp_path):
+    place("trainer", tmp_path / "work/exp")
+    place("tf14", tmp_path / "work/exp")
+    busy = Busy("checkpoint-2/optimizer.pt", "model.ckpt-20.meta", "checkpoint")
+    folder, _ = snapshot(tmp_path, "c1", settling=busy)
+    live = read(tmp_path / "work/exp")
+    assert set(held(folder)) == {name for name in live if "checkpoint-1/" in name or "ckpt-10" in name}
+
+
+def test_half_of_an_overwritten_pair_is_no_checkpoint(tmp_path):
+    write(tmp_path / "work/exp", {"model.pt": TORCH, "optimizer.pt": TORCH, "config.yaml": "lr: 1"})
+    with pytest.raises(NotYet, match=r"optimizer\.pt"):
+        snapshot(tmp_path, "c1", settling=Busy("optimizer.pt"))
+
+
+def test_a_busy_save_keeps_its_copy_from_the_last_checkpoint(tmp_path):
+    write(tmp_path / "work/exp", {"last.ckpt": "1", "epoch=1.ckpt": "1"})
+    first = snapshot(tmp_path, "c1")
+    write(tmp_path / "work/exp", {"last.ckpt": "tor", "epoch=2.ckpt": "2"})
+    folder, _ = snapshot(tmp_path, "c2", first, Busy("last.ckpt"))
+    assert held(folder) == {"last.ckpt": b"1", "epoch=1.ckpt": b"1", "epoch=2.ckpt": b"2"}
+
+
+def test_a_status_file_holds_a_checkpoint_up_only_until_it_is_known_never_to_rest(tmp_path):
+    write(tmp_path / "work/exp", {"model.pt": TORCH, "status.txt": "5"})
+    with pytest.raises(NotYet, match=r"status\.txt"):
+        snapshot(tmp_path, "c1", settling=Busy("status.txt", restless=False), patient=True)
+    folder, manifest = snapshot(tmp_path, "c1", settling=Busy("status.txt"), patient=True)
+    assert held(folder) == {"model.pt": TORCH}
+    assert manifest.bystanders == ("/job/exp/status.txt",)
+
+
+def test_a_torn_save_is_never_taken(tmp_path):
+    write(tmp_path / "work/exp", {"model-1.pt": TORCH, "model-2.pt": TORCH[:900], "optim-2.pt": TORCH})
+    first = snapshot(tmp_path, "c1")
+    assert set(held(first[0])) == {"model-1.pt"}
+    with pytest.raises(NotYet, match="cut short"):
+        snapshot(tmp_path, "c2", first)
+
+
+def test_a_folder_that_has_only_lost_its_save_is_nothing_new(tmp_path):
+    exp = tmp_path / "work/exp"
+    write(exp, {"model.pt": TORCH, "step": "1"})
+    _, first = snapshot(tmp_path, "c1")
+    (exp / "model.pt").unlink()
+    write(exp, {"step": "2"})
+    assert not snapshot(tmp_path, "c2")[1].adds_to(first)
+    write(exp, {"model.pt": TORCH})
+    assert snapshot(tmp_path, "c3")[1].adds_to(first)
+
+
+def test_settling():
+    def listing(changed):
+        return {"/job/a-1": Entry("file", 1, 0, 0, changed * 10**9, 1)}
+
+    local, remote = Settling(10), Settling(10, trust_clock=False)
+    assert local.look(listing(995), (), 0, 1000).busy
+    assert not local.look(listing(995), (), 6, 1006).busy
+    assert local.look(listing(995), ["/job/a-1"], 7, 1007).busy == {"/job/a-1": readiness.OPEN}
+    assert local.look(listing(1036), (), 37, 1037).restless == {"/job/a-1"}
+    for settling, changed in ((remote, 0), (local, 5000)):  # a file server's clock may be behind or ahead
+        assert settling.look(listing(changed), (), 100, 1100).busy
+        assert not settling.look(listing(changed), (), 110, 1110).busy
+
+
+def test_what_cannot_fit_names_the_exclude_that_would_help(small_disk, tmp_path):
+    total = os.statvfs(small_disk.path).f_blocks * os.statvfs(small_disk.path).f_frsize
+    write(
+        tmp_path / "work/exp",
+        {"model.pt": TORCH, "egs/1.ark": bytes(total // 2), "egs/2.ark": bytes(total // 2)},
+    )
+    with pytest.raises(room.NoRoom, match=r"exclude: \['egs'\]"):
+        Draft(small_disk.path / "c1", tree_at(tmp_path / "work"), None, Pulse()).fill()
+    assert read(small_disk.path) == {}
+
+
+def test_a_reflink_takes_no_room_and_outlives_an_overwrite(tmp_path, cleanup):
+    image, disk = tmp_path / "xfs.img", tmp_path / "xfs"
+    disk.mkdir()
+    with image.open("wb") as file:
+        file.truncate(400 << 20)
+    subprocess.run([program("mkfs.xfs", "xfsprogs"), "-q", "-m", "reflink=1", image], check=True)
+    if subprocess.run(["mount", "-o", "loop", image, disk], capture_output=True).returncode:
+        raise Unavailable("XFS can't be mounted from a file here")
+    cleanup.callback(subprocess.run, ["umount", "-l", disk])
+    data = os.urandom(32 << 20)
+    write(disk / "work/exp", {"weights.dat": data})
+    free = room.spare(disk)
+    folder, _ = snapshot(disk, "c1")
+    assert free - room.spare(disk) < 4 << 20
+    with (disk / "work/exp/weights.dat").open("r+b") as file:
+        file.write(b"overwritten")
+    assert held(folder) == {"weights.dat": data}
+
+
+def test_a_manifest_cannot_name_a_path_outside_its_folder(tmp_path):
+    write(tmp_path / "work/exp", {"a": "1"})
+    folder, _ = snapshot(tmp_path, "c1")
+    path = folder / "manifest.json"
+    path.write_text(path.read_text().replace("/job/exp/a", "/job/exp/../../a"))
+    with pytest.raises(Damaged):
+        Manifest.read(folder)
