@@ -1,0 +1,100 @@
+"""Runs all checks side by side, so that one which hangs or breaks costs only its own finding."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from contrun.deadline import Background
+from contrun.doctor import account, disks, docker, gpus
+from contrun.doctor.finding import Finding
+from contrun.doctor.trial import Trial
+from contrun.errors import ContrunError, NoAnswer
+from contrun.gpu import probe
+from contrun.gpu.board import default_folder
+from contrun.gpu.cards import Reading
+from contrun.gpu.quarantine import Quarantines
+from contrun.store.home import Home
+
+_ORDER = (
+    *("engine", "permissions", "limits", "driver", "cards", "compute_mode", "persistence", "toolkit"),
+    *("systemd_reload", "logout", "reboot", "stacks", "disk", "file_system", "leases", "trial"),
+)
+_STALLED = "look for a stalled network mount (`dmesg | tail`); on a busy machine, raise --timeout"
+
+
+class _Check:
+    """What a check finds is kept as it comes, so a later hang doesn't lose it."""
+
+    def __init__(self, name: str, seconds: float, look: Callable[[], Iterable[Finding]]) -> None:
+        self._name, self._seconds, self._began = name, seconds, time.monotonic()
+        self._found: list[Finding] = []
+        self._work = Background(name, lambda: self._collect(look))
+
+    def _collect(self, look: Callable[[], Iterable[Finding]]) -> None:
+        for finding in look():
+            self._found.append(finding)
+
+    def findings(self) -> list[Finding]:
+        try:
+            self._work.result(max(self._began + self._seconds - time.monotonic(), 0))
+        except NoAnswer:
+            failure = Finding(self._name, "problem", f"no answer within {self._seconds:g}s", _STALLED)
+        except ContrunError as error:
+            failure = Finding.of(self._name, error)
+        except Exception as error:  # a broken machine breaks in ways that no list foresees
+            failure = Finding(self._name, "problem", f"the check failed: {error}", "mend that, and try again")
+        else:
+            return self._found
+        return [*self._found, failure]
+
+
+def examine(seconds: float, image: str | None = None) -> list[Finding]:
+    """`seconds` is the deadline of each single question to the engine, the driver or a disk."""
+    reading = Background("NVML", lambda: probe.read(seconds))
+    reached = Background("the Docker engine", lambda: docker.reach(seconds))
+    # Each makes its own Home, since even finding the state folder can hang.
+    checks = [
+        _Check("engine", seconds * 2 + 1, lambda: _engine(reached.result(None))),
+        _Check("driver", seconds * 2 + 1, lambda: _driver(reading.result(None))),
+        _Check("logout", seconds, account.at_logout),
+        _Check("reboot", seconds, lambda: account.at_reboot(Home())),
+        _Check("stacks", seconds, account.stacks),
+        _Check("disk", seconds, lambda: disks.state_folder(Home())),
+        _Check("leases", seconds, lambda: disks.lease_folder(default_folder())),
+        _Check("trial", seconds * 4, lambda: _trial(reached.result(None), reading, seconds, image)),
+    ]
+    found = [finding for check in checks for finding in check.findings()]
+    return sorted(found, key=lambda finding: _ORDER.index(finding.check))
+
+
+def _engine(engine: docker.Engine | Finding) -> Iterator[Finding]:
+    if isinstance(engine, Finding):
+        yield engine
+        return
+    yield from docker.judge(engine)
+    # Only root may enter the engine's folder, but anyone can ask about the disk that holds it.
+    folder = Path(engine.info.get("DockerRootDir") or "/")
+    fix = "make room; `docker system df` shows what takes it, and `contrun gc` removes contrun's share"
+    with suppress(OSError):
+        yield disks.room("disk", "the engine's folder", folder, fix)
+
+
+def _driver(reading: Reading) -> Iterator[Finding]:
+    quarantines = []
+    with suppress(OSError):  # the check of the leases says why
+        quarantines = [notice.body for notice in Quarantines(default_folder()).active()]
+    yield from gpus.judge(reading, quarantines, gpus.has_nvidia_hardware())
+
+
+def _trial(
+    engine: docker.Engine | Finding, reading: Background[Reading], seconds: float, image: str | None
+) -> Iterator[Finding]:
+    if isinstance(engine, Finding):
+        yield Finding("trial", "note", "no container was tried", "mend the engine first")
+        return
+    cards, toolkit = reading.result(None).cards, gpus.Toolkit.look()
+    if cards:
+        yield gpus.reload_trap(engine, toolkit)
+    usable = (card for card in cards if card.identified and not (card.lost or card.unresponsive or card.mig))
+    yield from Trial(Home(), engine, seconds).findings(image, next(usable, None), toolkit)

@@ -1,0 +1,74 @@
+"""Another machine's journal, rewritten as the history of a finished run of this one. Pure."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from contrun.records import to_data
+from contrun.repro.archive import Damage
+from contrun.store.journal import Event
+from contrun.store.outcome import Cause, Decision, Outcome, State
+from contrun.store.state import Attempt, CheckpointEntry, RunState
+
+# The events that are kept, each with what is blanked in it. Nothing may name a process or a container:
+# on the machine that it came from, `stop` or `rm` would then reach the original run's.
+_KEPT: Mapping[str, Mapping[str, Any]] = {
+    "attempt": {"boot": "imported", "launch": {}, "container": None, "root": None, "kept": False},
+    "attempt_withdrawn": {},
+    "started": {"root": None},
+    "ending": {},
+    "killed": {},
+    "ended": {},
+    "cleared": {"kept": False},
+    "decided": {},
+    "resumed": {"folder": None},
+}
+_UNFINISHED = "was still active when it was exported"
+
+
+def adopt(foreign: Iterable[Event], checkpoint: CheckpointEntry | None, now: float) -> list[Event]:
+    foreign = list(foreign)
+    events = [{**event, **_KEPT[event["event"]]} for event in foreign if event["event"] in _KEPT]
+    state = RunState.replay(events)
+    if [one.number for one in state.attempts] != list(range(1, len(state.attempts) + 1)):
+        raise Damage("its journal is damaged")
+    TypeAdapter(list[Attempt]).validate_python(to_data(state.attempts))
+    last_heard = max((float(event["at"]) for event in foreign), default=now)
+    added = list(_closing(state.last, last_heard)) if state.last else []
+    if checkpoint:
+        added.append({"event": "checkpoint", **to_data(checkpoint)})
+        # The work folder holds only the code, so the next attempt must start by restoring.
+        added.append({"event": "restoring", "number": len(state.attempts) + 1, "id": checkpoint.id})
+    ended = RunState.replay(event for event in foreign if event["event"] == "state")
+    final = (ended.state, ended.reason, ended.cause, ended.exit_code)
+    final = final if ended.finished else ("stopped", _UNFINISHED, "stopped", None)
+    checked = TypeAdapter[Any](tuple[State, str, Cause | None, int | None]).validate_python(final)
+    added.append(
+        {"event": "state", **dict(zip(("state", "reason", "cause", "exit_code"), checked, strict=True))}
+    )
+    return events + [{**event, "at": last_heard} for event in added]
+
+
+def _closing(attempt: Attempt, now: float) -> Iterator[Event]:
+    """The steps that the last attempt had yet to take."""
+    number = attempt.number
+    if attempt.ended is None:
+        outcome = to_data(Outcome("stopped", _UNFINISHED))
+        seconds = max(now - (attempt.started or now), 0)
+        yield {
+            "event": "ended",
+            "number": number,
+            "ended": now,
+            "seconds": seconds,
+            "exit_code": None,
+            "outcome": outcome,
+        }
+    if not attempt.cleared:
+        yield {"event": "cleared", "number": number, "kept": False}
+    if attempt.decision is None:
+        yield {
+            "event": "decided",
+            "number": number,
+            "decision": to_data(Decision("finish", _UNFINISHED, "stopped")),
+        }

@@ -1,0 +1,173 @@
+"""A run's record: the monitor that writes it down, and `record_of`, which reads all of it."""
+
+import atexit
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from contrun import __version__
+from contrun.deadline import Background
+from contrun.errors import ContrunError
+from contrun.gpu.cards import Reading
+from contrun.machine import host_name
+from contrun.records import from_data, to_data
+from contrun.repro import packages, surroundings, tags
+from contrun.repro.surroundings import ImageFacts, LiveCode, Surroundings
+from contrun.runtime import engine
+from contrun.store.durable import read_json, write_json
+from contrun.store.run import Run
+from contrun.store.state import RunState
+
+if TYPE_CHECKING:
+    from contrun.supervise.context import LiveAttempt
+
+_MOMENT = 1.0
+_AFTER_THE_END = 15.0
+
+
+class Recorder:
+    """Writes an attempt's surroundings to its folder, each part as soon as it is known."""
+
+    def __init__(self, attempt: "LiveAttempt") -> None:
+        self._attempt, self._run = attempt, attempt.context.run
+        self._found = surroundings.load(self._run, attempt.number)
+        self._mutex = threading.Lock()
+        self._work = Background("recording the run's surroundings", self._gather)
+
+    def tick(self, now: float) -> None:
+        if self._attempt.probe and self._found.gpus is None:
+            self._note_cards(self._attempt.probe.latest())
+
+    def close(self) -> None:
+        self.tick(0)
+        if self._attempt.probe and self._found.gpus is None:
+            self._note_cards(self._attempt.probe.fresh(_MOMENT * 0.9))
+        self._wait(_MOMENT)
+        if not self._work.done:
+            # The run ends on time, and the supervisor stays a little longer.
+            atexit.register(self._wait, _AFTER_THE_END)
+
+    def _wait(self, seconds: float) -> None:
+        with suppress(ContrunError, OSError):  # what is missing shows as such in the record
+            self._work.result(seconds)
+
+    def _note(self, **facts: Any) -> None:
+        with self._mutex:
+            # An earlier supervisor saw the attempt's start, so what it found stands.
+            new = {name: value for name, value in facts.items() if getattr(self._found, name) is None}
+            if (found := replace(self._found, **new)) != self._found:
+                self._found = found
+                path = self._run.attempt_folder(self._attempt.number) / surroundings.FILE
+                with suppress(OSError):
+                    write_json(path, to_data(found))
+
+    def _note_cards(self, reading: Reading | None) -> None:
+        if reading and (cards := reading.among(self._attempt.gpus)):
+            self._note(driver=reading.driver, driver_cuda=reading.cuda, gpus=surroundings.gpu_facts(cards))
+
+    def _gather(self) -> None:
+        spec, image = self._run.spec, self._attempt.context.state.image
+        self._note(
+            contrun=__version__,
+            host=host_name(),
+            kernel=os.uname().release,
+            processor=surroundings.processor(),
+            gpus=None if self._attempt.gpus else (),
+        )
+        if spec.code and spec.code.live and self._found.live_code is None:
+            from contrun.code.git import revision
+
+            found = revision(spec.code.path, (), lambda _: True)
+            self._note(live_code=LiveCode(found.commit, found.changes, found.patch))
+        if self._found.pythons is not None:
+            return
+        if spec.runtime == "host" or not image:
+            self._note(pythons=packages.of_host_job(self._attempt.job))
+            return
+        self._gather_from_engine(image)
+
+    def _gather_from_engine(self, image: str) -> None:
+        from docker.errors import APIError
+
+        run, endpoint = self._run, self._run.record.engine
+        with suppress(APIError):
+            with engine.answering("give its version"):
+                version = engine.client(endpoint).version()
+            product = "Podman" if engine.podman_version(version) else "Docker"
+            self._note(
+                engine=f"{product} {version['Version']}", image=surroundings.image_facts(endpoint, image)
+            )
+            tags.keep(run.home, endpoint, image)
+        self._note(pythons=packages.of_image(run.home, endpoint, image))
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """All that tells one run from another. It may hold what a job's author typed, so redact it for others."""
+
+    id: str
+    name: str
+    spec: Mapping[str, Any]  # as submitted, in the form that a user writes
+    amended: Mapping[str, Any] | None = None  # the spec now, if `resume --set` has changed it
+    image: ImageFacts | None = None
+    image_cuda: str | None = None
+    # Of the code as submitted: hash, files, size, commit, changes, patch. A live folder has only the last 3.
+    code: Mapping[str, Any] | None = None
+    attempts: Mapping[int, Surroundings] = field(default_factory=dict)  # those that started, by number
+    origin: Mapping[str, Any] = field(default_factory=dict)  # `rerun` or `imported`: the earlier run's id
+
+    @property
+    def surroundings(self) -> Surroundings:
+        """Those of the first attempt, which ran what was submitted."""
+        return next(iter(self.attempts.values()), Surroundings())
+
+
+def submitted_image(run: Run, state: RunState) -> str | None:
+    """The id of the image that the run began with, whatever `resume --set` has made of it since."""
+    first = next((event for event in state.events if event["event"] == "prepared"), {})
+    return run.record.image or first.get("image")
+
+
+def record_of(run: Run, look: bool = False) -> RunRecord:
+    """It reads files only, unless `look` lets it ask the engine for what no supervisor wrote down."""
+    from contrun.repro.recorded_image import facts_of
+    from contrun.spec.document import to_document
+    from contrun.spec.model import Spec
+
+    state, submitted = run.state(), from_data(Spec, run.record.spec)
+    attempts = {one.number: surroundings.load(run, one.number) for one in state.attempts if one.started}
+    first = next(iter(attempts.values()), Surroundings())
+    image_id = submitted_image(run, state)
+    image = facts_of(run, image_id) if image_id else None
+    if look and image_id and run.owned_here and (image is None or first.pythons is None):
+        image, first = _completed(run, image_id, image, first)
+        attempts |= dict.fromkeys(list(attempts)[:1], first)
+    frozen = run.frozen_code()
+    return RunRecord(
+        id=run.id,
+        name=run.record.name,
+        spec=to_document(submitted),
+        amended=to_document(run.spec) if run.spec != submitted else None,
+        image=image or (ImageFacts(image_id) if image_id else None),
+        image_cuda=run.record.cuda or state.cuda,
+        code=read_json(frozen.with_suffix(".json")) if frozen else to_data(first.live_code),
+        attempts=attempts,
+        origin={key: run.record.origin[key] for key in ("rerun", "imported") if key in run.record.origin},
+    )
+
+
+def _completed(
+    run: Run, image_id: str, image: ImageFacts | None, first: Surroundings
+) -> tuple[ImageFacts | None, Surroundings]:
+    from docker.errors import APIError
+
+    with suppress(ContrunError, APIError):
+        image = image or surroundings.image_facts(run.record.engine, image_id)
+        if image and first.pythons is None:
+            first = replace(
+                first, image=image, pythons=packages.of_image(run.home, run.record.engine, image_id)
+            )
+    return image, first

@@ -1,0 +1,298 @@
+"""`export` and `import`: the same run on another machine, and nothing else."""
+
+import gzip
+import io
+import json
+import shutil
+import subprocess
+import tarfile
+from contextlib import nullcontext
+from copy import copy as shallow_copy
+
+import pytest
+
+from contrun.repro import archive
+from contrun.repro.masking import Masker
+from contrun.repro.record import record_of
+from contrun.repro.recorded_image import refuse_names
+from contrun.store.home import Home
+from tests.rig.driver import Contrun
+from tests.rig.engine import Engine
+from tests.rig.images import BUSYBOX
+from tests.rig.system import REPO
+
+SECRET = "wandb-3f9a1c77e2b04d58"
+COUNTER = """
+    n=$(cat $STATE/count 2>/dev/null || echo 0)
+    echo "from $n"
+    mkdir -p $STATE; echo $((n + 1)) > $STATE/count
+    test $n -gt 0 || { echo waiting; sleep 600; }
+"""
+
+
+def exported(contrun, run, *flags):
+    path = contrun.root / "run.tar.gz"
+    said = contrun("export", run, "-o", path, *flags).stderr
+    return path, said
+
+
+def imported(contrun, path, *flags):
+    done = contrun("import", path, *flags)
+    return done.stdout.strip(), done.stderr
+
+
+@pytest.fixture
+def elsewhere(make_contrun, cleanup):
+    """Another state folder, on an engine that has no image at all."""
+    return make_contrun(cleanup.enter_context(Engine.create()))
+
+
+def test_a_tensorflow_run_reruns_bit_for_bit_on_an_empty_engine(contrun, tf14_image, elsewhere):
+    shutil.copytree(REPO / "specs/tf14-gan", contrun.project / "gan")
+    shutil.copytree(REPO / "images/tf1.4-cpu", contrun.project / "image")
+    keys = {"build": "image", "code": "gan", "command": "python train.py", "env": {"STEPS": 200}}
+    run = contrun.up(checkpoint={"paths": ["model"]}, **keys)
+    contrun.wait(run)
+    weights = (contrun.path(run) / "model/gan-200.data-00000-of-00001").read_bytes()
+    path = contrun.root / "run.tar"
+    contrun("export", run, "-o", path, "--with-image")
+    for folder in ("gan", "image"):
+        shutil.rmtree(contrun.project / folder)
+
+    assert elsewhere.engine.client.images.list() == []
+    copy, _ = imported(elsewhere, path)
+    assert elsewhere.engine.client.images.list() == [] and elsewhere.processes() == []
+    assert elsewhere.logs(copy) == contrun.logs(run)
+    (python,) = [
+        one for one in record_of(Home(elsewhere.home).run(copy)).surroundings.pythons if one.version < "3"
+    ]
+    assert (python.packages["tensorflow"], python.version[:3]) == ("1.4.0", "2.7")
+
+    new = elsewhere("rerun", copy).stdout.strip()
+    elsewhere.wait(new)
+    assert "restored" not in elsewhere.logs(new)
+    assert (elsewhere.path(new) / "model/gan-200.data-00000-of-00001").read_bytes() == weights
+    assert elsewhere.json("diff", copy, new, "--json")["differences"] == []
+
+
+def test_a_secret_is_in_no_archive_image_record_or_inspect(contrun):
+    contrun.env |= {"WANDB_API_KEY": SECRET, "UNRELATED": "the-submitters-own"}
+    contrun.write("src/.env", f"WANDB_API_KEY={SECRET}\n")
+    run = contrun.up(
+        image=BUSYBOX,
+        code="src",
+        secrets=["WANDB_API_KEY"],
+        setup='echo "installing with $WANDB_API_KEY"; test -n "$WANDB_API_KEY"',
+        command='mkdir out; echo "key $WANDB_API_KEY" | tee out/config.txt; touch /inside; sleep 600',
+        checkpoint={"paths": ["out"], "commit": True, "every": "2s"},
+    )
+    contrun.wait_for_log(run, SECRET)
+    api = contrun.engine.client.api
+    inspected = api.inspect_container(contrun.inspect(run)["attempts"][0]["container"])
+    assert SECRET not in json.dumps(inspected)
+    contrun("stop", run)
+    images = api.images(quiet=True, filters={"label": f"contrun.home={contrun.home}"})
+    assert len(images) >= 2
+    for image in images:
+        assert SECRET not in json.dumps([api.inspect_image(image), api.history(image)])
+        assert SECRET.encode() not in b"".join(api.get_image(image))
+
+    holders = [
+        one for one in contrun.home.rglob("*") if one.is_file() and SECRET.encode() in one.read_bytes()
+    ]
+    # Beside the one private file, only what the job and its author wrote themselves.
+    assert {one.name for one in holders} <= {"private.json", "output.log", "config.txt", ".env"}
+
+    path, said = exported(contrun, run, "--with-image")
+    content = gzip.decompress(path.read_bytes())
+    fingerprint = Home(contrun.home).run(run).record.fingerprint
+    for text in (SECRET, "the-submitters-own", fingerprint):
+        assert text.encode() not in content
+    assert "code/.env holds $WANDB_API_KEY" in said
+
+
+def test_a_secret_that_cannot_be_masked_is_refused(contrun):
+    contrun.env["KEY"] = SECRET
+    keys = {"image": BUSYBOX, "secrets": ["KEY"]}
+    said = contrun("up", contrun.spec(setup="echo $KEY > /login", command="true", **keys), code=1).stderr
+    assert "stored the secret KEY in /login" in said and SECRET not in said
+
+    for checkpoint, file in (({"paths": ["out"]}, "out/args.dat"), ({"commit": True}, "/args.dat")):
+        run = contrun.up(command=f"mkdir out; printf '\\0%s' $KEY > {file}", checkpoint=checkpoint, **keys)
+        contrun.wait(run)
+        assert "can't be masked" in contrun("export", run, "-o", "run.tgz", code=1).stderr
+        assert [one.name for one in contrun.project.iterdir()] == ["job.yaml"]
+    assert SECRET.encode() not in gzip.decompress(exported(contrun, run, "--no-checkpoint")[0].read_bytes())
+
+
+def test_a_token_in_env_becomes_a_secret_and_plain_words_stay(host_contrun, make_contrun):
+    token = "hf_0123456789abcdefgh"
+    host_contrun.write("src/job.sh", "echo $HF_TOKEN validation_loss\n")
+    env = {"HF_TOKEN": token, "METRIC_KEY": "validation_loss"}
+    run = host_contrun.up(code="src", command="sh job.sh", env=env)
+    host_contrun.wait(run)
+    path, said = exported(host_contrun, run)
+    assert "env.HF_TOKEN looks like a secret" in said and token.encode() not in gzip.decompress(
+        path.read_bytes()
+    )
+
+    other = make_contrun()
+    copy, said = imported(other, path)
+    assert "the variable HF_TOKEN of your shell" in said and "in no container" in said
+    assert "HF_TOKEN is not set" in other("rerun", copy, code=2).stderr
+    assert other("rerun", copy, "-f", env={"HF_TOKEN": "mine"}).stdout.endswith("mine validation_loss\n")
+
+
+def test_masking_reaches_across_blocks_and_keeps_every_offset():
+    text = b"x" * 900 + b"a hunter2222 https://me:pw@host/ https://me:$PW@host/ hunter2222"
+    for size in (1, 7, 905, 2000):
+        blocks = (text[start : start + size] for start in range(0, len(text), size))
+        masked = b"".join(Masker({"hunter2222": "$KEY"}, urls=True).stream(blocks))
+        assert masked == text.replace(b"hunter2222", b"*" * 10).replace(b":pw@", b":**@")
+
+
+@pytest.mark.parametrize("state, checkpoint", [("state", {"paths": ["state"]}), ("/state", {"commit": True})])
+def test_an_imported_run_resumes_from_its_checkpoint(contrun, elsewhere, state, checkpoint):
+    contrun.write("src/count.sh", COUNTER)
+    contrun.write("src/state/count", "0\n")
+    keys = {"code": "src", "command": "sh count.sh", "env": {"STATE": state}, "checkpoint": checkpoint}
+    run = contrun.up(image=BUSYBOX, setup="touch /installed", **keys)
+    contrun.wait_for_log(run, "waiting")
+    contrun("stop", run)
+    copy, said = imported(elsewhere, exported(contrun, run, "--with-image")[0])
+    assert f"`contrun resume {copy}` goes on from checkpoint" in said
+    assert elsewhere.inspect(copy)["state"] == "stopped"
+    elsewhere("resume", copy)
+    attempts = elsewhere.wait(copy)["attempts"]
+    assert elsewhere.logs(copy) == "from 0\nwaiting\nfrom 1\n" and attempts[1]["resumed_from"].startswith("c")
+
+
+def test_the_copy_of_an_active_run_never_reaches_the_original(contrun):
+    contrun.write("data/x", "")
+    run = contrun.up(
+        image=BUSYBOX, command="echo begun; sleep 600", volumes=["./data:/data:ro"], ports=["80"]
+    )
+    contrun.wait_for_log(run, "begun")
+    copy, said = imported(contrun, exported(contrun, run)[0], "--name", "copy")
+    assert f"{contrun.project}/data as /data (read-only)" in said
+    record = contrun.inspect(copy)
+    assert record["state"] == "stopped" and record["attempts"][0]["container"] is None
+    assert "still active" in contrun("why", copy).stdout
+    contrun("stop", copy, code=None)
+    contrun("rm", copy, "-y")
+    assert contrun.inspect(run)["state"] == "running" and contrun.containers()[0]["State"] == "running"
+
+
+def test_a_capped_log_and_live_code_travel_through_a_pipe(host_contrun, make_contrun):
+    contrun, other = host_contrun, make_contrun()
+    contrun.write("job.sh", "seq 1500000\n")
+    keys = {"code": {"path": ".", "live": True}, "resources": {"log": "1MB"}}
+    run = contrun.up(command="sh job.sh", **keys)
+    contrun.wait(run)
+    assert (contrun.home / f"runs/{run}/attempts/1/gap.json").exists()
+    packed = contrun("export", run, "-o", "-", text=False)
+    assert "packed as it is now" in packed.stderr and len(gzip.decompress(packed.stdout)) < 4 << 20
+    copy = other("import", "-", input=packed.stdout).stdout.strip()
+    assert other.logs(copy, "-t") == contrun.logs(run, "-t")
+    assert (other.path(copy) / "job.sh").exists() and other.path(copy).is_relative_to(other.home)
+
+
+@pytest.fixture(scope="module")
+def members():
+    """Those of a real archive, with a checkpoint, a link, and names that a list of hashes must escape."""
+    with Contrun() as contrun:
+        contrun.write("src/job.sh", "mkdir out; echo saved > out/state\n", 0o755)
+        contrun.write("src/odd\\ name\n é", "x")
+        (contrun.project / "src/link").symlink_to("job.sh")
+        run = contrun.up(code="src", command="sh link", checkpoint={"paths": ["out"]})
+        contrun.wait(run)
+        with tarfile.open(exported(contrun, run)[0]) as tar:
+            return [(one, tar.extractfile(one).read() if one.isfile() else b"") for one in tar]
+
+
+def packed(members):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as tar:
+        for member, content in members:
+            member = shallow_copy(member)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return data.getvalue()
+
+
+def extra(members, name, kind=tarfile.REGTYPE, target=""):
+    member = tarfile.TarInfo(name.replace("TOP", members[0][0].name.partition("/")[0]))
+    member.type, member.linkname = kind, str(target)
+    return member, b""
+
+
+def resealed(members, change):
+    """A well-formed archive whose files are `change(name, content)`."""
+    data = io.BytesIO()
+    with archive.packing(data, "contrun-a1", compress=False) as packer:
+        for member, content in members:
+            name = member.name.partition("/")[2]
+            if member.issym():
+                packer.link(name, member.linkname)
+            elif member.isfile() and name not in (archive.SUMS, archive.LINKS):
+                content = change(name, content)
+                packer.file(name, len(content), [content], member.mode)
+    return data.getvalue()
+
+
+def test_the_archive_is_an_ordinary_one(members, host_contrun, tmp_path):
+    subprocess.run(["tar", "x", "-C", tmp_path], input=packed(members), check=True)
+    (top,) = tmp_path.iterdir()
+    subprocess.run(["sha256sum", "--check", "--strict", "--quiet", archive.SUMS], cwd=top, check=True)
+    assert (top / "checkpoint/files/job/out/state").read_text() == "saved\n"
+    assert "command: sh link" in (top / "spec.yaml").read_text()
+    repacked = subprocess.check_output(["tar", "cz", "-C", tmp_path, top.name])
+    run = host_contrun("import", "-", input=repacked).stdout.strip()
+    host_contrun("rerun", run, "-f")
+
+
+def test_a_bad_archive_is_refused_and_nothing_is_written(members, host_contrun, tmp_path):
+    def changed(file, old, new):
+        return lambda name, content: content.replace(old, new) if name.endswith(file) else content
+
+    def unsealed(change):
+        return packed([(one, change(one.name, content)) for one, content in members])
+
+    through_link = [
+        extra(members, "TOP/code/out", tarfile.SYMTYPE, tmp_path),
+        extra(members, "TOP/code/out/x"),
+    ]
+    cases = [
+        (b"no archive", "not a tar archive"),
+        (packed([extra(members, "notes.txt")]), "not made by `contrun export`"),
+        (packed(members)[:5000], "cut short"),
+        (packed(members[:-1]), "cut short"),
+        (unsealed(changed("job.sh", b"saved", b"other")), "code/job.sh fails its hash"),
+        (packed([one for one in members if "journal" not in one[0].name]), "journal.jsonl is missing"),
+        (packed([extra(members, f"TOP/../../../../../../..{tmp_path}/x"), *members]), "outside"),
+        (packed([extra(members, f"{tmp_path}/x"), *members]), "outside"),
+        (packed([*through_link, *members]), "fails its hash"),
+        (
+            packed([extra(members, "TOP/code/h", tarfile.LNKTYPE, tmp_path / "x"), *members]),
+            "not a plain file",
+        ),
+        (resealed(members, changed("job.sh", b"saved", b"other")), "not the code that the run recorded"),
+        (resealed(members, changed("out/state", b"saved", b"other")), "fails its hash"),
+        (resealed(members, changed(archive.HEAD, b'"id": "c1"', b'"id": "../c1"')), "id is damaged"),
+        (resealed(members, changed(archive.HEAD, b'"name": "job"', b'"name": "../../x"')), "name"),
+        (resealed(members, changed(archive.HEAD, b'"priority": 0', b'"priority": []')), "damaged"),
+        (resealed(members, changed("journal.jsonl", b'"number": 1', b'"number": "../x"')), "damaged"),
+        (resealed(members, changed(archive.HEAD, b'"format": 1', b'"format": 2')), "upgrade contrun"),
+    ]
+    for data, expected in cases:
+        assert expected in host_contrun("import", "-", input=data, code=1).stderr
+        assert not list(tmp_path.iterdir()) and not list(host_contrun.home.glob("*/*")), expected
+    host_contrun("import", "-", input=resealed(members, lambda _, content: content))
+
+
+def test_an_image_that_would_take_a_tag_is_refused(contrun, tmp_path):
+    for reference, named in ((BUSYBOX, True), (contrun.engine.client.images.get(BUSYBOX).id, False)):
+        saved = tmp_path / "image.tar"
+        saved.write_bytes(b"".join(contrun.engine.client.api.get_image(reference)))
+        with pytest.raises(ValueError, match="carries a tag") if named else nullcontext():
+            refuse_names(saved)

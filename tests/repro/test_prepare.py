@@ -1,0 +1,260 @@
+"""Pulls, builds and `setup`, through `contrun up`."""
+
+import io
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from contrun.repro.build import needs_buildkit
+from contrun.repro.pull import pull_error
+from contrun.repro.setup_inputs import find_inputs
+from contrun.repro.transcript import Transcript
+from contrun.spec.model import Spec, Volume
+from tests.rig.images import BUSYBOX, NO_SHELL, derive
+from tests.rig.polling import eventually
+from tests.rig.registry import Registry
+from tests.rig.system import Unavailable
+
+STAMP = "cat /proc/sys/kernel/random/uuid > /stamp"
+
+
+def output(contrun, *flags, **keys):
+    done = contrun("up", contrun.spec(**keys), "-f", *flags)
+    return done.stdout.split("\n", 1)[1], done.stderr
+
+
+def refusal(contrun, **keys):
+    return contrun("up", contrun.spec(command="true", **keys), code=1).stderr
+
+
+def test_a_pull_is_shown_and_its_digest_recorded(contrun):
+    with Registry(contrun.engine) as registry:
+        said = output(contrun, image=registry.image, command="true")[1]
+        assert f"Pulling {registry.image}" in said
+        (path,) = contrun.home.glob("runs/*/attempts/1/surroundings.json")
+        (digest,) = eventually(lambda: json.loads(path.read_text())["image"])["digests"]
+        assert digest.startswith(f"{registry.image}@sha256:")
+        assert "no such image or tag" in refusal(contrun, image=f"{registry.image}:v9")
+
+
+def test_an_unreachable_registry_is_refused_with_its_fix_and_leaves_no_run(contrun):
+    said = refusal(contrun, image="localhost:1/trainer")
+    assert "can't reach the registry" in said and "docker load" in said
+    assert contrun.json("ps", "-a", "--json") == []
+
+
+def test_a_missing_credential_helper_does_not_stop_a_public_pull_and_is_named_for_a_build(contrun):
+    config = contrun.write("docker/config.json", '{"credsStore": "absent"}')
+    contrun.env["DOCKER_CONFIG"] = str(config.parent)
+    with Registry(contrun.engine) as registry:
+        assert output(contrun, image=registry.image, command="echo pulled")[0] == "pulled\n"
+    contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\n")
+    said = refusal(contrun, build="image")
+    assert "docker-credential-absent" in said and "credsStore" in said
+
+
+@pytest.mark.parametrize(
+    "words, meaning, fix",
+    [
+        (
+            "Docker Image Format v1 and Docker Image manifest version 2, schema 1 support has been removed",
+            "schema 1",
+            "skopeo",
+        ),
+        (
+            "pull access denied for a/b, repository does not exist or may require 'docker login'",
+            "no such image",
+            "`docker login ghcr.io`",
+        ),
+        (
+            'Head "https://ghcr.io/v2/a/b/manifests/1": unauthorized',
+            "denies access",
+            "`docker login ghcr.io`",
+        ),
+        ("toomanyrequests: You have reached your pull rate limit", "limits how often", "docker login"),
+        ("no matching manifest for linux/arm64/v8 in the manifest list entries", "processor", "another tag"),
+        ("x509: certificate signed by unknown authority", "certificate", "certs.d/ghcr.io"),
+        ("write /var/lib/docker/tmp/GetImageBlob1: no space left on device", "disk is full", "system df"),
+    ],
+)
+def test_each_failure_of_a_pull_has_its_own_fix(words, meaning, fix):
+    error = pull_error("ghcr.io/a/b:1", words)
+    assert meaning in error.message and fix in error.fix
+
+
+def test_a_build_is_repeated_only_when_its_context_changes(contrun):
+    contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\nCOPY . /context\n")
+    contrun.write("image/.dockerignore", "*.log\n")
+    data = contrun.write("image/data.txt", "one\n")
+    keys = {"build": "image", "command": "ls -A /context; cat /context/data.txt"}
+    first, said = output(contrun, **keys)
+    assert first == "Dockerfile\ndata.txt\none\n" and "Building" in said
+
+    contrun.write("image/noise.log", "ignored")
+    os.utime(data, (1, 1))
+    assert "Building" not in output(contrun, **keys)[1]
+
+    data.write_text("two\n")
+    assert output(contrun, **keys)[0].endswith("two\n")
+
+
+def test_a_failed_build_shows_its_last_lines_and_leaves_no_container(contrun):
+    contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\nRUN echo no such $((6 * 7)) && exit 3\n")
+    said = refusal(contrun, build="image").partition("contrun: ")[2]
+    assert "non-zero code: 3" in said and "no such 42" in said and "fix: correct" in said
+    assert not [one for one in contrun.engine.containers() if "no such" in one["Command"]]
+
+    contrun.write("image/Dockerfile", "ARG BASE=localhost:1/base\nFROM ${BASE}\n")
+    assert "can't pull localhost:1/base: the engine can't reach" in refusal(contrun, build="image")
+
+
+def docker_with_buildkit():
+    """Debian's command has BuildKit's client built in, and later ones have it as a plugin."""
+    for folder in os.get_exec_path():
+        if docker := shutil.which("docker", path=folder):
+            env = os.environ | {"DOCKER_BUILDKIT": "1", "DOCKER_HOST": "unix:///nowhere"}
+            usage = subprocess.run([docker, "build", "--help"], env=env, capture_output=True, text=True)
+            if "--secret" in usage.stdout:
+                return docker
+    raise Unavailable("no `docker` command here has BuildKit")
+
+
+def test_a_dockerfile_that_needs_buildkit_goes_through_the_docker_command(contrun):
+    contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\nCOPY --chmod=751 tool /tool\n")
+    contrun.write("image/tool", "x")
+    programs = contrun.project / "bin"
+    programs.mkdir()
+    contrun.env["PATH"] = str(programs)
+    assert "needs BuildKit, which takes the `docker` command" in refusal(contrun, build="image")
+
+    (programs / "docker").symlink_to(docker_with_buildkit())
+    assert output(contrun, build="image", command="stat -c %a /tool")[0] == "751\n"
+
+
+@pytest.mark.parametrize(
+    "line, needed",
+    [
+        ("RUN --mount=type=cache,target=/root/.cache pip install x", True),
+        ("RUN \\\n  --mount=type=secret,id=a true", True),
+        ("COPY --from=a --link /a /a", True),
+        ("RUN <<EOF\necho\nEOF", True),
+        ("ARG TARGETARCH", True),
+        ("# syntax=example/frontend", True),
+        ("# syntax=docker/dockerfile:1", False),
+        ("RUN echo $((1 << 4)) && tool --mount x", False),
+        ("COPY --chown=1:1 a /a", False),
+    ],
+)
+def test_what_needs_buildkit(line, needed):
+    assert needs_buildkit(f"{line}\n") == needed
+
+
+def test_setup_runs_once_as_root_on_a_scratch_copy_and_keeps_the_entrypoint(make_contrun, engine, users):
+    contrun = make_contrun(engine, user=users[0])
+    image = derive(
+        engine.client,
+        f"contrun-test/entered:{contrun.root.name}",
+        'ENTRYPOINT ["env", "ENTERED=yes"]',
+        home=contrun.home,
+    )
+    contrun.write("src/needs.txt", "-r more.txt\n")
+    more = contrun.write("src/more.txt", "one\n")
+    keys = {
+        "image": image,
+        "code": "src",
+        "setup": f"echo installing as $(id -u) in $(pwd); cat needs.txt; touch litter; {STAMP}",
+        "command": "cat /stamp; echo $ENTERED; ls",
+    }
+    first, said = output(contrun, **keys)
+    assert "installing as 0 in /job" in said and "setup wrote /job/litter" in said
+    assert first.split()[1:] == ["yes", "more.txt", "needs.txt"]
+
+    contrun.write("src/train.py", "not named by setup")
+    second, said = output(contrun, "--set", "env.LR=1", **keys)
+    assert second.split()[0] == first.split()[0] and "installing as 0" not in said
+
+    more.write_text("two\n")
+    assert output(contrun, **keys)[0].split()[0] != first.split()[0]
+    eventually(lambda: not contrun.containers())
+
+
+def test_a_failing_line_fails_setup_and_caches_nothing(contrun):
+    for _ in range(2):
+        said = refusal(contrun, setup="echo No matching $((6 * 7))\nfalse\necho went on")
+        assert "`setup` failed with exit code 1:\n    No matching 42\n  fix:" in said
+    contrun.engine.load(NO_SHELL)
+    assert "no /bin/sh to run `setup`" in refusal(contrun, image=NO_SHELL, setup="true")
+
+
+def gated_setup(contrun):
+    """A setup that waits until the test opens its gate."""
+    gate = contrun.write("gate/closed", "").parent
+    setup = f"echo at the gate $((6 * 7)); while test -e /ga*/closed; do sleep 0.1; done; {STAMP}"
+    return gate, {"image": BUSYBOX, "volumes": ["./gate:/gate"], "setup": setup, "command": "cat /stamp"}
+
+
+def said_while_preparing(contrun):
+    return "".join(path.read_text() for path in contrun.home.glob("submissions/*/prepare.log"))
+
+
+def test_two_submissions_share_one_setup(contrun):
+    gate, keys = gated_setup(contrun)
+    ups = [contrun.popen("up", contrun.spec(name, **keys), "-f") for name in ("a", "b")]
+    eventually(lambda: "Waiting for another run" in said_while_preparing(contrun))
+    (gate / "closed").unlink()
+    stamps = {up.communicate()[0].split()[1] for up in ups}
+    assert len(stamps) == 1 and said_while_preparing(contrun).count("gate 42") == 1
+
+
+def test_a_killed_preparer_leaves_no_container_and_its_work_is_taken_up_again(contrun):
+    gate, keys = gated_setup(contrun)
+    up = contrun.popen("up", contrun.spec(**keys))
+    eventually(lambda: "gate 42" in said_while_preparing(contrun))
+    up.kill()
+    up.wait()
+    contrun.kill_processes()
+    eventually(lambda: not contrun.containers(), "the setup container to remove itself")
+    (gate / "closed").unlink()
+    assert contrun.wait("job")["state"] == "succeeded"
+
+
+def test_what_a_setup_depends_on(tmp_path):
+    files = {
+        "code/install.sh": "apt-get install make; cd /job/reqs\npip install -rgpu.txt $EXTRA  # not README\n",
+        "code/reqs/gpu.txt": "-r base.txt\n./vendor[all]\n",
+        "code/reqs/base.txt": "numpy\n",
+        "code/vendor/setup.cfg": "",
+        "code/wheels/a.whl": "",
+        "code/README": "",
+        "data/big.whl": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    volumes = (Volume(str(tmp_path / "data"), "/data"),)
+    spec = Spec(
+        "x", "true", setup=". ./install.sh && pip install wheels/*.whl /data/big.whl", volumes=volumes
+    )
+
+    def inputs():
+        return find_inputs(spec, tmp_path / "code", None, "/job")
+
+    before = inputs()
+    named = ("install.sh", "reqs/gpu.txt", "reqs/base.txt", "vendor", "wheels/a.whl")
+    assert set(before.files) == {"/data/big.whl", *(f"/job/{name}" for name in named)}
+    assert set(before.settings({"EXTRA": "a", "LR": "1", "PIP_INDEX_URL": "b"})) == {"EXTRA", "PIP_INDEX_URL"}
+    (tmp_path / "code/vendor/setup.cfg").write_text("changed")
+    assert inputs().files != before.files
+
+
+def test_a_redrawn_bar_does_not_flood_the_transcript():
+    out = io.BytesIO()
+    transcript = Transcript(out)
+    for percent in range(5000):
+        transcript.feed(b"\r\x1b[32m%d of 4999" % percent)
+    transcript.feed(b"\r\ndone")
+    assert transcript.last_lines().split("\n    ") == ["", "4999 of 4999", "done"]
+    assert out.getvalue().count(b"\n") < 20 and b"\x1b" not in out.getvalue()

@@ -1,0 +1,141 @@
+"""The images and specs that ship with contrun, and old images on new cards."""
+
+import shutil
+
+import pytest
+
+from contrun.repro.templates import SHIPPED, template_files
+from contrun.spec.load import load_file
+from tests.rig.images import BUSYBOX, PYTHON, derive
+from tests.rig.system import REPO
+
+AMPERE = {"name": "NVIDIA GeForce RTX 3090", "capability": (8, 6)}
+
+
+def cuda_image(contrun, version):
+    name = f"contrun-test/cuda:{version}-{contrun.root.name}"
+    return derive(contrun.engine.client, name, f"ENV CUDA_VERSION={version}", home=contrun.home)
+
+
+@pytest.mark.parametrize("path", sorted((REPO / "specs").glob("*.yaml")), ids=lambda path: path.stem)
+def test_each_example_is_valid_short_and_commented(path):
+    plan = load_file(path)
+    lines = path.read_text().splitlines()
+    assert plan.specs and not plan.warnings and lines[0].startswith("#") and len(lines) < 30
+
+
+@pytest.mark.parametrize("shipped", SHIPPED, ids=lambda one: one.name)
+def test_each_template_is_a_valid_project(shipped, tmp_path):
+    for name, text in template_files(shipped.name).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    plan = load_file(tmp_path / "contrun.yaml")
+    assert not plan.warnings and plan.specs[0].gpus.wanted == bool(shipped.cuda)
+    assert f"ARG BASE={shipped.base}\nFROM ${{BASE}}" in (tmp_path / "image/Dockerfile").read_text()
+
+
+def test_images_lists_every_folder_also_when_installed_from_a_wheel(make_contrun, users):
+    contrun = make_contrun(user=users[0])
+    listed = {one["name"] for one in contrun.json("images", "--json")}
+    assert listed == {path.parent.name for path in (REPO / "images").glob("*/Dockerfile")}
+    assert "tensorflow/tensorflow:1.4.0-gpu" in contrun("images").stdout
+    assert "tf1.15-ampere" in contrun("init", "--template", "tf9", code=2).stderr
+    contrun("init", "--template", "kaldi")
+    contrun("validate", "contrun.yaml")
+
+
+def test_the_tensorflow_template_runs_as_written(contrun, tf14_image):
+    contrun("init", "--template", "tf1.4-cpu")
+    assert "TensorFlow 1.4.0 gives [[6.]]" in contrun("up", "contrun.yaml", "-f").stdout
+
+
+def test_the_gpu_gan_builds_and_trains_on_a_stand_in_base(nvml, contrun, tf14_image):
+    flags = ("--set", f"build.args.BASE={tf14_image}", "--set", "env.STEPS=100")
+    run = contrun.up(REPO / "specs/tf14-gpu.yaml", *flags)
+    assert len(contrun.wait(run)["attempts"][0]["gpus"]) == 1 and "weights " in contrun.logs(run)
+
+
+def test_the_sweep_trains(contrun, torch_keys):
+    keys = torch_keys(STEPS="250")
+    flags = ["build=null", f"image={PYTHON}", "gpus=0", f"volumes=[{keys['volumes'][0]}]"]
+    flags += [f"env.{name}={value}" for name, value in keys["env"].items()]
+    flags += ["matrix.LR=[1e-2]", "matrix.SEED=[1]"]
+    run = contrun.up(REPO / "specs/pytorch-sweep.yaml", *(f"--set={flag}" for flag in flags))
+    contrun.wait(run)
+    assert float(contrun.logs(run).split()[-1]) < 0.2
+
+
+@pytest.mark.slow
+def test_the_leaking_learner_finishes_under_its_limit(contrun):
+    flags = [f"image={PYTHON}", "resources.memory=48MB", "env.EPISODES=160", "env.EPISODE_SECONDS=0.01"]
+    run = contrun.up(REPO / "specs/rl-leak.yaml", *(f"--set={flag}" for flag in flags))
+    causes = [attempt["cause"] for attempt in contrun.wait(run)["attempts"]]
+    assert set(causes[:-1]) <= {"oom", "recycled"} and len(causes) > 1
+    assert "episode 160 of 160" in contrun.logs(run)
+
+
+TRAINER = """
+    #!/bin/bash
+    echo "run_tdnn $* with --use-gpu=true on $NVIDIA_VISIBLE_DEVICES"
+    [ "$CONTRUN_ATTEMPT" = 1 ] || exit 0
+    dir=exp/chain_online_cmn/tdnn1k_sp; mkdir -p $dir
+    for n in 9 10 11; do printf '\\0B<TransitionModel> <Nnet3> </Nnet3> ' > $dir/$n.mdl; done
+    kill -9 $$
+"""
+
+
+@pytest.mark.parametrize("name, cards", [("kaldi-2gpu", (0, 1)), ("kaldi-4gpu", (1, 2, 3, 4))])
+def test_kaldi_goes_on_at_its_last_iteration_with_a_stand_in_recipe(nvml, contrun, name, cards):
+    nvml.reset(5, compute_mode="exclusive")
+    recipe = "kaldi/egs/mini_librispeech/s5"
+    contrun.write(f"{recipe}/path.sh", "export KALDI_ROOT=`pwd`/../../..\n")
+    contrun.write(f"{recipe}/cmd.sh", 'export train_cmd="queue.pl --mem 2G"\n')
+    contrun.write(
+        f"{recipe}/run.sh", ". ./cmd.sh; . ./path.sh; echo $train_cmd $KALDI_ROOT\nlocal/chain2/run_tdnn.sh\n"
+    )
+    contrun.write(f"{recipe}/local/chain/run_tdnn.sh", TRAINER, 0o755)
+    shutil.copy(REPO / "images/kaldi/kaldi-recipe", contrun.project)
+    flags = ["build=null", f"image={PYTHON}", "resources=null"]
+    here = contrun.project
+    flags += [f"volumes=[{here}/kaldi:/opt/kaldi:ro, {here}/kaldi-recipe:/usr/local/bin/kaldi-recipe:ro]"]
+    run = contrun.up(REPO / f"specs/{name}.yaml", *(f"--set={flag}" for flag in flags))
+    contrun.wait(run)
+    lines = contrun.logs(run).splitlines()
+    assert lines[0] == "run.pl --mem 2G /opt/kaldi"
+    started, _, uuids = lines[-1].partition(" on ")
+    assert started == "run_tdnn --remove-egs false --stage 14 --train-stage 11 with --use-gpu=wait"
+    assert set(uuids.split(",")) == {nvml.uuids[card] for card in cards}
+
+
+def test_an_old_image_gets_a_native_card_and_then_a_warning_and_a_lasting_cache(nvml, contrun):
+    nvml.reset(2)
+    nvml.set(0, **AMPERE)
+    keys = {"image": cuda_image(contrun, "8.0.61"), "gpus": 1}
+    command = 'ls "$CUDA_CACHE_PATH"; touch "$CUDA_CACHE_PATH/compiled"'
+    done = contrun("up", contrun.spec(command=command, **keys), "-f")
+    assert contrun.inspect("job")["attempts"][0]["gpus"] == [nvml.uuids[1]] and "JIT" not in done.stderr
+
+    nvml.set(1, **AMPERE)
+    done = contrun("up", "job.yaml", "-f")
+    assert all(words in done.stderr for words in ("JIT", "30 minutes", "can be wrong", "tf1.15-ampere"))
+    assert done.stdout.endswith("compiled\n")
+
+    for card in (0, 1):
+        nvml.occupy(card)
+    said = contrun("up", "job.yaml").stderr
+    assert "is queued" in said and "JIT" in said
+
+
+def test_an_image_that_cannot_work_is_refused_unless_the_spec_insists(nvml, contrun):
+    nvml.reset(1, cuda="11.4")
+    spec = contrun.spec(image=cuda_image(contrun, "12.1.0"), gpus=1, command="echo ran")
+    said = contrun("up", spec, code=1).stderr
+    assert "the driver runs CUDA 11.4 at most" in said and "gpus.allow_unsupported" in said
+    assert contrun("up", spec, "-f", "--set", "gpus.allow_unsupported=true").stdout.endswith("ran\n")
+
+
+def test_the_check_sees_the_cuda_of_a_build_and_of_a_setup(nvml, contrun):
+    nvml.reset(1, capability=(3, 7))
+    contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\nENV CUDA_VERSION=12.1.0\n")
+    said = contrun("up", contrun.spec(build="image", setup="true", gpus=1, command="true"), code=1).stderr
+    assert "CUDA 12.1 no longer runs on" in said
