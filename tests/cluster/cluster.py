@@ -1,0 +1,186 @@
+"""A private Slurm cluster: a controller and two nodes of two GPUs, in a network namespace of its own.
+
+Each node has its own host name and Docker engine. The nodes can't see the folder `unshared`.
+"""
+
+import os
+import shutil
+import stat
+import subprocess
+from contextlib import suppress
+
+import psutil
+
+from tests.rig.polling import eventually
+from tests.rig.system import PATH, call, need_root, program, scratch, unmount_below
+
+NODES = ("n1", "n2")
+# Slurm refuses to start with loopback alone, so the namespace gets a veth pair that leads nowhere else.
+_NETWORK = """
+ip link add name near type veth peer name far
+ip address add 192.0.2.1/24 dev near
+for link in lo near far; do ip link set $link up; done
+"""
+
+_CONFIG = """\
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={folder}/munge.sock,cred_expire=5
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/%n.pid
+SlurmctldLogFile={folder}/slurmctld.log
+SlurmdLogFile={folder}/%n.log
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+TaskProlog={folder}/prolog
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+GresTypes=gpu
+ReturnToService=0
+KillWait=30
+MailProg=/bin/true
+NodeName=n1 NodeHostname=n1 NodeAddr=127.0.0.1 Port=17001 CPUs=4 RealMemory=4000 Gres=gpu:2
+NodeName=n2 NodeHostname=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=4 RealMemory=4000 Gres=gpu:2
+PartitionName=gpu Nodes=n1,n2 Default=YES MaxTime=60 PriorityTier=1
+PartitionName=cheap Nodes=n1,n2 MaxTime=60 PriorityTier=1 PreemptMode=CANCEL
+PartitionName=urgent Nodes=n1,n2 MaxTime=60 PriorityTier=9 PreemptMode=OFF
+"""
+
+
+class Cluster:
+    def __init__(self, engines):
+        need_root("a private Slurm cluster")
+        self.engines = dict(zip(NODES, engines, strict=True))
+        self.folder = scratch("slurm")
+        self.unshared = self.folder / "unshared"
+        self.env = {"SLURM_CONF": str(self.folder / "slurm.conf"), "PATH": f"{self.folder}/bin:{PATH}"}
+        self._daemons = {}
+
+    def __enter__(self):
+        try:
+            self._configure()
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _configure(self):
+        folder = self.folder
+        for name in ("bin", "state", "unshared"):
+            (folder / name).mkdir()
+        (folder / "net").touch()
+        call("unshare", f"--net={folder}/net", "sh", "-ec", _NETWORK, env={"PATH": PATH})
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        (folder / "munge.key").chmod(0o600)
+        (folder / "slurm.conf").write_text(
+            _CONFIG.format(folder=folder, host=os.uname().nodename.split(".")[0])
+        )
+        for index in (0, 1):
+            os.mknod(folder / f"nvidia{index}", stat.S_IFCHR | 0o666, os.makedev(195, index))
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/nvidia[0-1] Flags=nvidia_gpu_env\n")
+        cases = "".join(
+            f"{node}) echo export DOCKER_HOST={one.host};; " for node, one in self.engines.items()
+        )
+        self._script("prolog", f"case $SLURMD_NODENAME in {cases}esac")
+        # The real commands, entered into the cluster's network, and counted.
+        for name in ("sbatch", "squeue", "scontrol", "scancel", "sinfo"):
+            real = program(name, "slurm-client")
+            self._script(
+                f"bin/{name}", f'echo {name} >>{folder}/calls\nexec nsenter --net={folder}/net {real} "$@"'
+            )
+
+    def _script(self, name, body):
+        (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (self.folder / name).chmod(0o755)
+
+    def _spawn(self, name, *argv):
+        with open(self.folder / f"{name}.out", "ab") as out:
+            self._daemons[name] = subprocess.Popen(
+                ["nsenter", f"--net={self.folder}/net", *map(str, argv)],
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=out,
+                start_new_session=True,
+            )
+
+    def _start(self):
+        folder = self.folder
+        files = {
+            "socket": "munge.sock",
+            "key-file": "munge.key",
+            "pid-file": "munge.pid",
+            "seed-file": "munge.seed",
+        }
+        options = [f"--{option}={folder}/{name}" for option, name in files.items()]
+        self._spawn("munged", program("munged", "munge"), "--foreground", "--force", *options)
+        eventually((folder / "munge.sock").exists, "munged")
+        self._spawn("slurmctld", program("slurmctld"), "-D", "-c")
+        for node in NODES:
+            self.start_node(node)
+        eventually(self.is_idle, "both nodes to be idle")
+
+    def start_node(self, node):
+        script = (
+            f"hostname {node}; mount -t tmpfs none {self.unshared}; exec {program('slurmd')} -D -N {node}"
+        )
+        self._spawn(node, "unshare", "--uts", "--mount", "--propagation=slave", "sh", "-ec", script)
+
+    def __call__(self, *argv):
+        return call(*argv, env=self.env)
+
+    def is_idle(self):
+        with suppress(RuntimeError):
+            return self("sinfo", "-hN", "-p", "gpu", "-o", "%T").split() == ["idle"] * len(NODES)
+        return False
+
+    def calls(self, name):
+        return (self.folder / "calls").read_text().split().count(name)
+
+    def processes(self, node):
+        """slurmd, and every process of that node's jobs, known by their UTS namespace."""
+        daemon, found = self._daemons[node], []
+        namespace = os.readlink(f"/proc/{daemon.pid}/ns/uts") if daemon.poll() is None else None
+        if namespace in (None, os.readlink("/proc/self/ns/uts")):  # it died, or has yet to enter its own
+            return []
+        for process in psutil.process_iter():
+            with suppress(OSError):
+                if os.readlink(f"/proc/{process.pid}/ns/uts") == namespace:
+                    found.append(process)
+        return found
+
+    def report(self):
+        log = (self.folder / "slurmctld.log").read_text().splitlines()[-30:]
+        return "\n".join([self("sinfo", "--Node"), self("squeue", "--long"), *log])
+
+    def reset(self):
+        """Back to two idle nodes and no job."""
+        self("scancel", "--user=root", "--signal=KILL", "--full", "--quiet")
+        self("scancel", "--user=root", "--quiet")
+        for node in NODES:
+            with suppress(RuntimeError):  # refused for a node that is in service
+                self("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        eventually(self.is_idle, "both nodes to be idle")
+
+    def __exit__(self, *_):
+        for node in NODES:
+            for process in self.processes(node) if node in self._daemons else ():
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        for daemon in self._daemons.values():
+            with suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(daemon.pid).children(recursive=True):
+                    child.kill()
+            daemon.kill()
+            daemon.wait()
+        unmount_below(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)

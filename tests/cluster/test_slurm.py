@@ -1,0 +1,279 @@
+"""Runs on real slurmctld and slurmd."""
+
+import json
+from contextlib import ExitStack, suppress
+
+import psutil
+import pytest
+
+from tests.cluster.cluster import NODES, Cluster
+from tests.core.training import assert_undisturbed, causes, trainer_keys
+from tests.rig import images
+from tests.rig.engine import Engine
+from tests.rig.polling import eventually
+
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
+
+
+@pytest.fixture(scope="module")
+def whole_cluster():
+    with ExitStack() as stack:
+        engines = [stack.enter_context(Engine.create()).load(images.PYTHON) for _ in NODES]
+        yield stack.enter_context(Cluster(engines))
+
+
+@pytest.fixture
+def cluster(whole_cluster):
+    yield whole_cluster
+    print(whole_cluster.report())  # shown if the test failed
+    whole_cluster.reset()
+    for engine in whole_cluster.engines.values():
+        for container in engine.containers():
+            engine.client.api.remove_container(container["Id"], force=True)
+
+
+@pytest.fixture
+def login(cluster, make_contrun, nvml):
+    """A login node: it has Slurm's commands and the shared folders, but no Docker."""
+    nvml.reset(2)
+    contrun = make_contrun()
+    contrun.env |= {**cluster.env, "PATH": f"{cluster.folder}/bin:{contrun.env['PATH']}"}
+    contrun.defaults = {"image": images.PYTHON, "slurm": "on"}
+    return contrun
+
+
+def job(login, run):
+    return login.inspect(run)["slurm_job"]
+
+
+def containers(cluster, state=None):
+    found = [one for engine in cluster.engines.values() for one in engine.containers()]
+    return [one for one in found if state in (None, one["State"])]
+
+
+def supervisor(login, run):
+    return psutil.Process(login.wait_for_state(run, "running")["supervisor_pid"])
+
+
+def held(login, **keys):
+    """A trainer that has reached step 22, and has a checkpoint."""
+    run = login.up(**trainer_keys(login, HOLD=22) | keys)
+    login.wait_for_log(run, "holding")
+    eventually(lambda: login("checkpoint", run, code=None).returncode == 0)
+    return run
+
+
+def test_a_sweep_is_an_array_over_both_nodes_on_the_granted_cards(login, cluster, nvml):
+    submitted = cluster.calls("sbatch")
+    keys = trainer_keys(login, HOLD=22)
+    runs = login.up_all(**keys, gpus=1, matrix={"SEED": list(range(8))}, name="sweep")
+    assert cluster.calls("sbatch") == submitted + 1
+
+    def four_run_and_four_wait():
+        listed = login.json("ps", "--json")
+        assert (
+            sum("pending in Slurm" in one["reason"] and "Resources" in one["reason"] for one in listed) == 4
+        )
+        return [one for one in listed if one["state"] == "running"]
+
+    running = eventually(lambda: len(found := four_run_and_four_wait()) == 4 and found)
+    assert {(one["host"], *one["gpus"]) for one in running} == {(n, u) for n in NODES for u in nvml.uuids}
+    for run in runs:
+        login.wait_for_log(run, "holding")
+        (login.path(run) / "go").touch()
+    login("wait", "sweep")
+    for seed, run in enumerate(runs):
+        record = assert_undisturbed(login, run, seed=str(seed))
+        assert f"from 0 on {record['gpus'][0]}\n" in login.logs(run)
+    eventually(cluster.is_idle)
+    assert containers(cluster) == []
+
+
+def test_a_hang_is_caught_and_resumed_inside_the_allocation(login):
+    run = login.up(**trainer_keys(login, HOLD=22, HANG=1), watchdog={"patience": "2s"})
+    assert causes(assert_undisturbed(login, run)) == ["hang", "completed"]
+    assert "train.py" in login("why", run).stdout
+
+
+@pytest.mark.parametrize("runtime", ["docker", "host"])
+def test_a_requeued_run_saves_and_goes_on(login, cluster, runtime):
+    run = held(login, **({"runtime": "host", "slurm": "on"} if runtime == "host" else {}))
+    follower = login.popen("logs", "-f", run)
+    cluster("scontrol", "requeue", job(login, run))
+    assert causes(assert_undisturbed(login, run)) == ["preempted", "completed"]
+    assert "saved on TERM\nfrom 22" in login.logs(run)
+    assert follower.communicate(timeout=60)[0].decode() == login.logs(run)
+    assert containers(cluster) == []
+
+
+@pytest.mark.parametrize("partition", ["gpu", "cheap"])
+def test_a_preempted_run_goes_on_whether_slurm_requeues_or_cancels(login, cluster, partition):
+    run = held(login, slurm={"partition": partition})
+    node = login.inspect(run)["host"]
+    cluster("sbatch", "-p", "urgent", "-w", node, "--exclusive", "-o", "/dev/null", "--wrap", "true")
+    assert causes(assert_undisturbed(login, run)) == ["preempted", "completed"]
+
+
+def test_a_run_leaves_ahead_of_the_time_limit(login, cluster):
+    run = login.up(**trainer_keys(login, HOLD=22), slurm={"time": "1m"})
+    record = assert_undisturbed(login, run)
+    assert causes(record) == ["preempted", "completed"]
+    assert "saved on TERM\nfrom 22" in login.logs(run)
+    assert (
+        "Time limit exhausted for JobId=" + record["slurm_job"]
+        not in (cluster.folder / "slurmctld.log").read_text()
+    )
+
+
+def test_after_a_node_loss_the_run_goes_on_elsewhere_in_a_fresh_folder(login, cluster):
+    run = held(login, gpus=1)
+    lost, old_folder = login.inspect(run)["host"], login.path(run)
+    frozen = cluster.processes(lost)
+    for process in frozen:
+        with suppress(psutil.NoSuchProcess):
+            process.suspend()
+    try:
+        cluster("scontrol", "update", f"NodeName={lost}", "State=DOWN", "Reason=test")
+        (old_folder / "exp/state.json").write_text(json.dumps([35, "written by the lost node"]))
+        record = assert_undisturbed(login, run)
+        eventually(lambda: not containers(cluster, "running"), "the heartbeat to lapse")
+    finally:
+        for process in frozen:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+    assert [attempt["host"] for attempt in record["attempts"]] == [lost, *set(NODES) - {lost}]
+    assert login.path(run) != old_folder
+    # The lost node's supervisor wakes up, and must change nothing.
+    eventually(lambda: not login.processes())
+    assert login.inspect(run) == record
+
+
+def test_a_commit_follows_the_run_off_a_node_that_is_set_down(login, cluster):
+    keys = trainer_keys(login, HOLD=22)
+    inside = {"command": "mkdir -p /opt/run; cd /opt/run; python3 /job/train.py", "user": "root"}
+    run = login.up(**keys | inside | {"checkpoint": {"commit": True, "every": "1h"}})
+    login.wait_for_log(run, "holding")
+    login("checkpoint", run)
+    first = login.inspect(run)["host"]
+    cluster("scontrol", "update", f"NodeName={first}", "State=DOWN", "Reason=test")
+    record = assert_undisturbed(login, run)
+    assert record["attempts"][-1]["host"] != first
+    assert login.logs(run, "--attempt", 2).startswith("from 2")
+
+
+def test_a_built_image_is_the_same_on_the_next_node(login, cluster):
+    run = held(login, setup="head -c 8 /dev/urandom > /opt/built")
+    before = login.inspect(run)
+    cluster("scontrol", "update", f"NodeName={before['host']}", "State=DRAIN", "Reason=test")
+    cluster("scontrol", "requeue", before["slurm_job"])
+    record = assert_undisturbed(login, run)
+    assert record["host"] != before["host"]
+    assert record["image"] == before["image"]
+
+
+def test_a_gpu_fault_moves_the_run_to_another_node(login, nvml):
+    run = held(login, gpus=1)
+    before = login.inspect(run)
+    nvml.lose(nvml.uuids.index(before["gpus"][0]))
+    login.wait_for(run, lambda record: causes(record)[0] == "gpu_fault")
+    nvml.mend(nvml.uuids.index(before["gpus"][0]))  # the stand-in's cards are both nodes' cards
+    record = assert_undisturbed(login, run)
+    assert record["host"] != before["host"]
+
+
+def test_a_killed_supervisor_is_replaced_within_the_allocation(login):
+    run = held(login)
+    first = supervisor(login, run)
+    first.kill()
+    login.wait_for(run, lambda record: record["supervisor_pid"] not in (None, first.pid))
+    (login.path(run) / "go").touch()
+    assert causes(assert_undisturbed(login, run)) == ["completed"]
+
+
+def test_no_container_outlives_a_job_whose_supervisor_was_killed_outright(login, cluster):
+    run = held(login)
+    assert containers(cluster, "running")
+    cluster("scancel", "--signal=KILL", "--full", job(login, run))
+    login.kill_processes()
+    eventually(lambda: not containers(cluster, "running"), "the heartbeat to lapse")
+    record = login.wait(run, code=None)
+    assert record["state"] in ("stopped", "failed")
+    assert record["attempts"][0]["ended"]
+
+
+def test_scancel_shows_as_stopped_and_resume_goes_on(login, cluster):
+    run = held(login)
+    cluster("scancel", job(login, run))
+    record = login.wait(run, code=None)
+    assert (record["state"], causes(record)) == ("stopped", ["stopped"])
+    assert "cancelled" in record["reason"]
+    login("resume", run)
+    assert causes(assert_undisturbed(login, run)) == ["stopped", "completed"]
+    assert "saved on TERM\nfrom 22" in login.logs(run)
+
+
+def test_stop_ends_a_running_job_and_a_pending_one(login, cluster):
+    running = held(login)
+    pending = login.up(name="later", command="true", slurm={"options": ["--begin=now+1hour"]})
+    assert "BeginTime" in login.inspect(pending)["reason"]
+    assert "BeginTime" in login("why", pending).stdout
+    login("stop", running, pending)
+    assert [login.inspect(run)["state"] for run in (running, pending)] == ["stopped", "stopped"]
+    eventually(lambda: not cluster("squeue", "-h"))
+
+
+def test_commands_share_one_look_at_the_queue(login, cluster):
+    run = login.up(command="true", slurm={"options": ["--begin=now+1hour"]})
+    queue = login.home / "hosts/@slurm/queue.json"
+    before = cluster.calls("squeue")
+    for command in (["ps"], ["inspect", run], ["logs", run], ["path", run]):
+        queue.touch()  # as if the last look had been just now
+        login(*command)
+    assert cluster.calls("squeue") == before
+    cluster("scancel", job(login, run))
+    assert login.wait(run, code=1)["state"] == "stopped"
+
+
+def test_after_becomes_a_dependency(login):
+    first = login.up(name="first", command="until [ -e go ]; do sleep 0.1; done; echo data > made")
+    second = login.up(name="second", command="cat /after/first/made", after=["first"])
+    doomed = login.up(name="doomed", command="until [ -e go ]; do sleep 0.1; done; nosuchcommand")
+    never = login.up(name="never", command="true", after=["doomed"])
+    assert "Dependency" in login.inspect(second)["reason"]
+    for run in (first, doomed):
+        login.wait_for_state(run, "running")
+        (login.path(run) / "go").touch()
+    login.wait(second)
+    assert login.logs(second) == "data\n"
+    record = login.wait(never, code=1)
+    assert record["state"] == "failed"
+    assert "doomed" in record["reason"]
+
+
+def test_values_reach_slurm_as_typed_and_secrets_do_not(login, cluster):
+    comment = 'it\'s a "test" #1 $(touch /tmp/no) back\\slash'
+    login.env["TOKEN"] = "s3cret-value"
+    slurm = {"partition": "gpu", "time": "90s", "options": [f"--comment={comment}", "--begin=now+1hour"]}
+    run = login.up(
+        command="true", slurm=slurm, gpus=2, secrets=["TOKEN"], resources={"cpus": 1.5, "memory": "1GB"}
+    )
+    shown = cluster("scontrol", "show", "job", job(login, run))
+    for expected in (f"Comment={comment}", "TimeLimit=00:02:00", "CPUs/Task=2", "MinMemoryNode=1G", "gpu:2"):
+        assert expected in shown
+    spool = list((cluster.folder / "state").rglob("environment"))
+    assert spool
+    assert not any(b"s3cret-value" in path.read_bytes() for path in spool)
+
+
+def test_refusals_are_clear_and_leave_nothing(login, cluster, make_contrun):
+    refused = login("up", login.spec(command="true", slurm={"partition": "nope"}), code=1)
+    assert "sbatch refused" in refused.stderr
+    assert "sinfo" in refused.stderr
+    assert login.json("ps", "-a", "--json") == []
+
+    unshared = make_contrun(home=cluster.unshared / "state")
+    unshared.env |= {**cluster.env, "PATH": login.env["PATH"]}
+    refused = unshared("up", unshared.spec(command="true"), "--slurm", code=1)
+    assert "can't see the state folder" in refused.stderr
+    assert "CONTRUN_HOME" in refused.stderr
+    assert unshared.json("ps", "-a", "--json") == []
