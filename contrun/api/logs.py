@@ -1,0 +1,208 @@
+"""Reads a run's output across its attempts, with contrun's own remarks kept apart."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from contrun.api.info import waiting_reason
+from contrun.api.tracking import Tracker
+from contrun.errors import ContrunError
+from contrun.machine import host_name
+from contrun.store.log import Gap, Log, Times
+from contrun.store.run import Run
+from contrun.store.state import Attempt, RunState
+from contrun.units import format_size, format_time
+
+POLL = 0.025
+
+Piece = bytes | str | None
+"""The job's bytes, a remark of contrun's, or None while a follower has caught up and should sleep."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    follow: bool = False
+    tail: int | None = None
+    since: float | None = None
+    attempt: int | None = None
+    timestamps: bool = False
+
+
+class Preparation:
+    """The lines that a pull, a build or `setup` has printed since the last look."""
+
+    def __init__(self, run: Run) -> None:
+        self._path, self._offset = run.preparation_log, 0
+
+    def new_lines(self) -> list[str]:
+        try:
+            with open(self._path, "rb") as file:
+                file.seek(self._offset)
+                data = file.read()
+        except FileNotFoundError:
+            return []
+        data = data[: data.rfind(b"\n") + 1]
+        self._offset += len(data)
+        return [
+            line.rstrip("\r").rpartition("\r")[2] for line in data.decode(errors="replace").split("\n")[:-1]
+        ]
+
+
+def closing_warnings(state: RunState) -> list[str]:
+    """The warnings that came with the run's end, which a plain "succeeded" would hide."""
+    last = state.last
+    recent = {one.get("key") for one in state.events if last and last.ended and one["at"] >= last.ended}
+    return [text for key, text in state.warnings.items() if key in recent]
+
+
+def ending_remark(run: Run, state: RunState) -> str:
+    if state.state == "succeeded":
+        return f"{run.label} succeeded"
+    why = f"; see `contrun why {run.id}`" if state.state == "failed" and "\n" not in state.reason else ""
+    reason = state.reason if state.reason.startswith(state.state) else f"{state.state}: {state.reason}"
+    return f"{run.label} {reason}{why}"
+
+
+def read(run: Run, selection: Selection) -> Iterator[Piece]:
+    tracker = Tracker(run)
+    state = tracker.state()
+    count, wanted = len(state.attempts), selection.attempt
+    if wanted and wanted > count and (state.finished or not selection.follow):
+        raise ContrunError(f"{run.label} has no attempt {wanted}", f"it has made {count}")
+    if not state.attempts:
+        yield from _before_the_start(tracker, selection.follow)
+    number, offset = _starting_point(run, [wanted] if wanted else list(range(1, count + 1)), selection)
+    while True:
+        state = tracker.state()
+        if number <= len(state.attempts):
+            yield from _one_attempt(tracker, number, offset, selection)
+            attempt = _attempt(tracker.state(), number)
+            if attempt is None and selection.follow:  # withdrawn before it started
+                continue
+            if wanted:
+                return
+            if attempt and attempt.outcome and attempt.decision and attempt.decision.action != "finish":
+                yield f"attempt {number} {attempt.outcome.summary}; {attempt.decision.reason}"
+            number, offset = number + 1, 0
+        elif selection.follow and not state.finished:
+            yield None
+        else:
+            break
+    if state.finished and selection.follow:
+        yield from (f"warning: {text}" for text in closing_warnings(state))
+    if state.finished and (selection.follow or state.state != "succeeded"):
+        yield ending_remark(run, state)
+
+
+def _attempt(state: RunState, number: int) -> Attempt | None:
+    return state.attempts[number - 1] if number <= len(state.attempts) else None
+
+
+def _before_the_start(tracker: Tracker, follow: bool) -> Iterator[Piece]:
+    run, preparation, said = tracker.run, Preparation(tracker.run), ""
+    while True:
+        state = tracker.state()
+        yield from preparation.new_lines()
+        if state.attempts or state.finished:
+            return
+        reason = waiting_reason(run, state)
+        if reason and reason != said:
+            yield f"{run.label} is queued: {reason}"
+        said = reason or said
+        if not follow:
+            return
+        yield from [None] * 8
+
+
+def _starting_point(run: Run, numbers: list[int], selection: Selection) -> tuple[int, int]:
+    """The attempt and offset where `tail` and `since` both hold."""
+    start = (numbers[0] if numbers else 1, 0)
+    if selection.since is not None:
+        for log in (Log(run, number) for number in numbers):
+            start = (log.number, Times(log).offset(selection.since))
+            if start[1] < log.size():
+                break
+    if (lines := selection.tail) is not None:
+        for log in (Log(run, number) for number in reversed(numbers)):
+            offset, lines = log.start_of_last(lines, log.size())
+            if lines == 0:
+                return max(start, (log.number, offset))
+    return start
+
+
+def _one_attempt(tracker: Tracker, number: int, offset: int, selection: Selection) -> Iterator[Piece]:
+    log = Log(tracker.run, number)
+    stamper = _Stamper(log) if selection.timestamps else None
+    while True:
+        # The state first: all that the job wrote before an end that we saw is then in the file.
+        state = tracker.state()
+        attempt, size = _attempt(state, number), log.size()
+        lost_power = attempt and size > offset and _lost_power(attempt)
+        for start, piece in log.chunks(offset, size):
+            if isinstance(piece, Gap):
+                offset = start + piece.size
+                yield f"{format_size(piece.size)} of output are left out here, by `resources.log`"
+                continue
+            offset = start + len(piece)
+            if lost_power and size - start < 64 << 20:
+                piece = piece.rstrip(b"\0")  # blocks that never reached the disk
+            yield stamper.stamp(start, piece) if stamper else piece
+        if not selection.follow or attempt is None or attempt.decision or state.finished:
+            return
+        yield None
+
+
+def _lost_power(attempt: Attempt) -> bool:
+    rebooted = not attempt.ended and attempt.host == host_name() and not attempt.on_this_boot()
+    return attempt.lost_power or rebooted
+
+
+class _Stamper:
+    def __init__(self, log: Log) -> None:
+        self._times, self._at_line_start = Times(log), True
+        self._last = (0.0, b"")
+
+    def stamp(self, offset: int, data: bytes) -> bytes:
+        parts, position = [], 0
+        while position < len(data):
+            end = data.find(b"\n", position) + 1 or len(data)
+            if self._at_line_start:
+                when = self._times.at(offset + position)
+                if when != self._last[0]:
+                    self._last = (when, f"{format_time(when)} ".encode())
+                parts.append(self._last[1])
+            parts.append(data[position:end])
+            position, self._at_line_start = end, data[end - 1] == 10
+        return b"".join(parts)
+
+
+def read_all(runs: list[Run], selection: Selection) -> Iterator[Piece]:
+    return read(runs[0], selection) if len(runs) == 1 else _interleave(runs, selection)
+
+
+def _interleave(runs: list[Run], selection: Selection) -> Iterator[Piece]:
+    """A sweep's output, each line behind its run's id."""
+    readers = {run.id: (read(run, selection), bytearray()) for run in runs}
+    while readers:
+        for run_id, (reader, pending) in list(readers.items()):
+            prefix = f"{run_id} | ".encode()
+            for piece in reader:
+                if piece is None:
+                    break
+                if isinstance(piece, str):
+                    yield piece
+                    continue
+                pending += piece
+                end = pending.rfind(b"\n") + 1 or (len(pending) if len(pending) > 1 << 16 else 0)
+                if end:
+                    yield (
+                        prefix
+                        + bytes(pending[:end]).removesuffix(b"\n").replace(b"\n", b"\n" + prefix)
+                        + b"\n"
+                    )
+                    del pending[:end]
+            else:
+                del readers[run_id]
+                if pending:
+                    yield prefix + pending + b"\n"
+        if readers:
+            yield from [None] * (1 + len(readers) // 20)

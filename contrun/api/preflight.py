@@ -1,0 +1,117 @@
+"""The checks of a submission against this machine, made before anything is stored."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from contrun.deadline import Background
+from contrun.errors import ContrunError
+from contrun.runtime import engine
+from contrun.spec.model import Spec
+from contrun.store.home import Home
+
+if TYPE_CHECKING:
+    from contrun.runtime.image import Image
+
+
+@dataclass
+class Checked:
+    endpoint: str | None = None
+    images: "dict[str, Image | None]" = field(default_factory=dict)  # by the name or id that was asked for
+    warnings: list[str] = field(default_factory=list)
+
+
+def _distinct(specs: Sequence[Spec]) -> list[Spec]:
+    """A sweep's specs mostly differ in what no check looks at."""
+    return list({repr((one.image, one.gpus, one.resources, one.volumes)): one for one in specs}.values())
+
+
+def check(
+    home: Home, specs: Sequence[Spec], image_id: str | None = None, endpoint: str | None = None
+) -> Checked:
+    """Raise what would keep these specs from running here. `image_id` stands in for their own image."""
+    from contrun.supervise.admission import refuse_impossible
+
+    checked, specs, reading = Checked(), _distinct(specs), None
+    first = specs[0]
+    if first.gpus.wanted and not first.slurm:
+        from contrun.gpu import probe
+
+        reading = Background("NVML", lambda: probe.read(5))
+    if first.slurm:
+        from contrun.cluster import batch
+
+        checked.warnings += batch.check(first)
+    if first.runtime == "host":
+        from contrun.runtime.host import check_host
+
+        checked.warnings += [text for spec in specs for text in check_host(spec)]
+    elif not first.slurm:
+        _check_docker(home, specs, image_id, endpoint, checked)
+    for spec in specs:
+        refuse_impossible(spec, reading.result(None) if reading else None)
+    checked.warnings = list(dict.fromkeys(checked.warnings))
+    return checked
+
+
+def ready_image(spec: Spec, image_id: str | None) -> str | None:
+    """The image to run as it is, if the engine has it; None where one must be made first."""
+    return image_id or (None if spec.build or spec.setup else spec.image)
+
+
+def _check_docker(
+    home: Home, specs: Sequence[Spec], image_id: str | None, endpoint: str | None, checked: Checked
+) -> None:
+    from contrun.runtime import image, refusals, request
+
+    checked.endpoint = endpoint = endpoint or engine.find_endpoint()
+    engine.check_reachable(endpoint)
+    for spec in specs:
+        if spec.gpus.wanted or spec.resources.cpus or spec.resources.memory or spec.resources.pids:
+            checked.warnings += refusals.check_engine(spec, *engine.describe(endpoint))
+        name = ready_image(spec, image_id)
+        if name and name not in checked.images:
+            checked.images[name] = image.find(home, endpoint, name)
+        if found := checked.images.get(name or ""):
+            checked.warnings += request.check_shell(spec, found)
+
+
+def checkpoint_folders(spec: Spec, own_work: Path) -> list[Path]:
+    """The host folders that a run checkpoints, but for its own work folder, which no other run has."""
+    if not spec.checkpoint or not spec.checkpoint.paths:
+        return []
+    from contrun.checkpoint.paths import host_folders
+
+    work = Path(spec.code.path) if spec.code and spec.code.live else own_work
+    return [folder for folder in host_folders(spec, work) if not folder.is_relative_to(own_work)]
+
+
+def refuse_shared_checkpoints(home: Home, specs: Iterable[Spec], but_for: str | None = None) -> None:
+    """Two runs that save into one folder would each restore the other's files."""
+    nowhere = home.path / "runs" / "new"
+    claims = [(folder, None) for spec in specs for folder in checkpoint_folders(spec, nowhere)]
+    if not claims:
+        return
+    others = [
+        (folder, run.label)
+        for run in home.active()
+        if run.id != but_for and not run.state().finished
+        for folder in checkpoint_folders(run.spec, run.path)
+    ]
+    # In path order, whatever lies inside a folder comes right after it.
+    ordered: list[tuple[Path, str | None]] = sorted([*claims, *others], key=lambda claim: claim[0].parts)
+    for (outer, one), (inner, other) in pairwise(ordered):
+        if os.path.commonpath([outer, inner]) != str(outer) or (one and other):
+            continue
+        if one or other:
+            raise ContrunError(
+                f"{one or other} is active, and checkpoints {inner} too",
+                "stop that run, or give this one another folder",
+            )
+        raise ContrunError(
+            f"the runs of this sweep would all checkpoint {inner}",
+            "put a matrix variable in that volume's path, such as out/${SEED}, or save under a frozen /job",
+        )

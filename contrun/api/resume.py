@@ -1,0 +1,144 @@
+"""Puts a finished run back in the queue, to go on from its files."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from contrun.api import preflight
+from contrun.api.freezing import freeze_code, secret_files
+from contrun.api.submit import submitting
+from contrun.errors import ContrunError, UsageError
+from contrun.records import to_data
+from contrun.spec.model import Spec
+from contrun.store.create import new_id
+from contrun.store.durable import write_json
+from contrun.store.run import Run
+from contrun.store.state import RunState
+from contrun.store.writer import Writer
+from contrun.supervise.finish import finish
+from contrun.supervise.spawn import start_dispatcher
+from contrun.units import format_duration
+
+
+def resume(
+    run: Run, checkpoint: str | None = None, code: bool = False, overrides: Sequence[str] = ()
+) -> list[str]:
+    """Returns notes and warnings for the user. A refusal changes nothing."""
+    _refuse_state(run, run.state(), changed=bool(checkpoint or code or overrides))
+    with submitting(run.home), Writer(run, seconds=10, new_segment=run.on_slurm) as writer:
+        state = writer.state
+        _refuse_state(run, state, changed=True)
+        spec = _amended(run, overrides)
+        _refuse_spent_time(run, spec, state)
+        if checkpoint is not None:
+            from contrun.checkpoint.shelf import find
+
+            checkpoint = find(run, state, checkpoint).id
+        new_image = (spec.image, spec.build, spec.setup) != (run.spec.image, run.spec.build, run.spec.setup)
+        checked = preflight.check(run.home, [spec], None if new_image else state.image, run.record.engine)
+        preflight.refuse_shared_checkpoints(run.home, [spec], but_for=run.id)
+        notes = list(checked.warnings)
+        if not new_image and state.image and checked.endpoint and not checked.images[state.image]:
+            new_image = True
+            notes.append("the run's image is not on this engine, so it is fetched or built again")
+        _renew_secrets(run, spec)
+        if code:
+            writer.record("code", **_refreeze(run, spec, notes))
+        if spec != run.spec:
+            write_json(run.path / "spec.json", to_data(spec))
+            writer.record("amended", keys=[override.partition("=")[0] for override in overrides])
+        if new_image:
+            writer.record("unprepared")
+        for stale in (run.path / "requests").glob("*"):
+            stale.unlink(missing_ok=True)
+        run.home.activate([run.id])
+        writer.enter("queued", "resumed on request", reopened={"from": checkpoint})
+    if run.on_slurm:
+        _hand_to_slurm(run.home.run(run.id))
+    else:
+        run.home.poke(run)
+        start_dispatcher(run.home)
+    return notes
+
+
+def _hand_to_slurm(run: Run) -> None:
+    from contrun.cluster.batch import hand_over
+
+    try:
+        hand_over([run])
+    except ContrunError as error:
+        with Writer(run, new_segment=True) as writer:
+            finish(writer, "failed", str(error), "start_failed")
+        raise
+
+
+def _refuse_state(run: Run, state: RunState, changed: bool) -> None:
+    if not state.finished:
+        raise ContrunError(f"{run.label} is {state.state}", f"to restart it, first `contrun stop {run.id}`")
+    if state.state == "succeeded" and not changed:
+        raise ContrunError(
+            f"{run.label} has succeeded",
+            f"`contrun rerun {run.id}` repeats it; with --set, --from or --code, `resume` goes on",
+        )
+    if not run.owned_here and not run.on_slurm:
+        raise ContrunError(
+            f"{run.label} belongs to the host {run.record.host}",
+            "resume it there, or move it with `contrun export` and `contrun import`",
+        )
+
+
+def _amended(run: Run, overrides: Sequence[str]) -> Spec:
+    if not overrides:
+        return run.spec
+    from contrun.spec.load import amend
+
+    old, new = run.spec, amend(run.spec, overrides, Path.cwd())
+    fixed = {
+        "name": new.name != old.name,
+        "runtime": new.runtime != old.runtime,
+        "after": new.after != old.after,
+        "slurm": bool(new.slurm) != bool(old.slurm),
+        "code": new.code != old.code and (not new.code or not old.code or new.code.live or old.code.live),
+    }
+    if key := next((key for key, changed in fixed.items() if changed), None):
+        raise UsageError(
+            f"`{key}` can't be changed in a run that has begun", "start a new run with `contrun up`"
+        )
+    return new
+
+
+def _refuse_spent_time(run: Run, spec: Spec, state: RunState) -> None:
+    used = state.running_time(0)
+    if spec.resources.time is not None and used >= spec.resources.time:
+        raise ContrunError(
+            f"{run.label} has used up its {format_duration(spec.resources.time)}",
+            f"give it more: `contrun resume {run.id} --set resources.time={format_duration(used * 2 + 60)}`",
+        )
+
+
+def _renew_secrets(run: Run, spec: Spec) -> None:
+    """This shell's secrets replace the stored ones, which may have expired. An imported run has none."""
+    private = run.private()
+    fresh = {name: os.environ[name] for name in spec.secrets if name in os.environ}
+    environment = {**(private.environment or os.environ), **fresh}
+    if missing := [name for name in spec.secrets if name not in environment]:
+        raise UsageError(f"the secret {missing[0]} is not set in this shell", f"export {missing[0]}=…")
+    if environment != private.environment:
+        write_json(run.path / "private.json", to_data(replace(private, environment=environment)), 0o600)
+
+
+def _refreeze(run: Run, spec: Spec, notes: list[str]) -> dict[str, Any]:
+    if not spec.code or spec.code.live:
+        kind = "works in its live folder, so it sees your changes anyway" if spec.code else "has no `code`"
+        raise UsageError(f"{run.label} {kind}", "leave out --code")
+    if not os.path.isdir(spec.code.path):
+        raise ContrunError(f"the run's code, {spec.code.path}, is not there", "add `--set code=FOLDER`")
+    return freeze_code(
+        run.home,
+        spec,
+        run.submission_folder / f"code-{new_id()}",
+        notes,
+        secret_files(run.record.source, run.private().notify),
+    )

@@ -1,0 +1,39 @@
+"""Asks runs to stop, and waits until they have."""
+
+from collections.abc import Callable, Sequence
+
+from contrun.api.tracking import wait
+from contrun.store import requests
+from contrun.store.run import Run
+from contrun.store.state import RunState
+from contrun.supervise.spawn import start_dispatcher
+
+
+def request_stop(runs: Sequence[Run], grace: float | None = None) -> None:
+    """`grace` shortens the spec's; 0 kills at once."""
+    states = {run: run.state() for run in runs}
+    # Queued runs go first, or they would start on the cards that the others give up.
+    active = sorted(
+        (run for run in runs if not states[run].finished), key=lambda run: states[run].gpus is not None
+    )
+    for run in active:
+        try:
+            requests.leave(run, "stop", None if grace is None else {"grace": grace})
+        except OSError:  # on a full disk, the spec's own grace is better than no stop
+            requests.leave(run, "stop")
+    if any(run.owned_here and not run.on_slurm for run in active):
+        start_dispatcher(active[0].home)
+    if any(run.on_slurm for run in active):
+        from contrun.cluster.login import refresh
+
+        refresh(active[0].home, age=0)  # cancels those that are pending
+
+
+def stop(
+    runs: Sequence[Run],
+    grace: float | None = None,
+    timeout: float | None = None,
+    watch: Callable[[Run, RunState], None] | None = None,
+) -> list[RunState]:
+    request_stop(runs, grace)
+    return wait(runs, timeout, watch)

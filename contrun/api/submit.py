@@ -1,0 +1,199 @@
+"""Turns a plan into stored, active runs."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from contrun import __version__
+from contrun.api import preflight
+from contrun.api.freezing import freeze_plan
+from contrun.errors import ContrunError
+from contrun.machine import host_name
+from contrun.records import to_data
+from contrun.runtime.account import caller_name
+from contrun.spec.model import Plan, Spec
+from contrun.store.create import create_runs, new_id, new_submission
+from contrun.store.durable import remove_tree
+from contrun.store.home import Home
+from contrun.store.locks import Lock
+from contrun.store.run import Private, Record, Run
+from contrun.store.writer import Writer
+from contrun.supervise.logout import Survival, survival
+from contrun.supervise.spawn import start_dispatcher
+from contrun.views import notify
+
+# What differs between two logins of one user, and so doesn't make a host job a different one.
+LOGIN_VARIABLE = re.compile(
+    r"(SSH|XDG|TERM|TMUX|DBUS|VSCODE|GPG|KRB5|MOTD|LC)_?\w*|_|(OLD)?PWD|SHLVL|STY|WINDOW\w*|DISPLAY|COLUMNS|LINES"
+)
+
+
+@dataclass(frozen=True)
+class Inherited:
+    """What a rerun takes over from an earlier run, in place of what its spec names."""
+
+    image: str | None = None  # an id that the engine has
+    code: Path | None = None  # a frozen folder, with FOLDER.json beside it
+    after: Mapping[str, tuple[str, ...]] | None = None
+    environment: Mapping[str, str] | None = None
+    origin: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Submitted:
+    runs: list[Run]
+    twin: bool = False  # they were active already, and nothing new was stored
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def submit(home: Home, plan: Plan, inherited: Inherited | None = None) -> Submitted:
+    """Check, freeze and store a plan, and hand it to the dispatcher. A refusal leaves nothing behind."""
+    inherited = inherited or Inherited()
+    home.create()
+    notify.check(plan.notify)
+    checked = preflight.check(home, plan.specs, inherited.image)
+    after = dependencies(home, plan.specs[0]) if inherited.after is None else inherited.after
+    on_slurm = plan.specs[0].slurm is not None
+    logout = Survival() if on_slurm else survival(change=True)
+    warnings = (
+        *plan.warnings,
+        *checked.warnings,
+        *([f"{logout.problem}; {logout.fix}"] if logout.problem else []),
+    )
+    notes = [logout.note] if logout.note else []
+    folder, runs = new_submission(home), []
+    try:
+        codes = freeze_plan(home, plan, folder, inherited.code, notes)
+        template = draft_record(plan, folder.name, checked.endpoint)
+        template = replace(template, after=after, warnings=warnings, origin=inherited.origin)
+        template = replace(template, fingerprint=_fingerprint(plan.specs, codes, inherited))
+        with submitting(home):
+            if twins := _twins(home, template):
+                return Submitted(twins, twin=True)
+            preflight.refuse_shared_checkpoints(home, plan.specs)
+            notes += _resumable(home, template.name)
+            records = [
+                _record(template, index, spec, code, checked, inherited.image)
+                for index, (spec, code) in enumerate(zip(plan.specs, codes, strict=True))
+            ]
+            runs = create_runs(home, records, Private(inherited.environment or dict(os.environ), plan.notify))
+    finally:
+        if not runs and not home.submission(folder.name):
+            remove_tree(folder)
+    if on_slurm:
+        _hand_to_slurm(runs)
+    else:
+        start_dispatcher(home)
+    for image in filter(None, checked.images.values()):
+        from contrun.repro.tags import keep
+
+        with suppress(ContrunError, OSError):
+            keep(home, checked.endpoint, image.id)
+    return Submitted(runs, False, tuple(notes), warnings)
+
+
+def _hand_to_slurm(runs: Sequence[Run]) -> None:
+    from contrun.api.remove import remove
+    from contrun.cluster.batch import hand_over
+    from contrun.supervise.finish import finish
+
+    try:
+        hand_over(runs)
+    except ContrunError as error:
+        # If Slurm took the job after all, it finds no run and ends at once.
+        for run in runs:
+            with Writer(run, new_segment=True) as writer:
+                finish(writer, "failed", str(error), "start_failed")
+        remove(runs)
+        raise
+
+
+@contextmanager
+def submitting(home: Home) -> Iterator[None]:
+    """Keeps two commands from both finding a twin, or a checkpoint folder, free."""
+    # A holder that was suspended must not block submissions for ever, so after a while we go on without.
+    lock = Lock.take(home.lock_folder("submit"), seconds=30)
+    try:
+        yield
+    finally:
+        if lock:
+            lock.release()
+
+
+def dependencies(home: Home, spec: Spec) -> dict[str, tuple[str, ...]]:
+    try:
+        return {name: tuple(run.id for run in home.find(name)) for name in spec.after}
+    except ContrunError as error:
+        raise ContrunError(f"`after`: {error.message}", f"submit that run first; {error.fix}") from error
+
+
+def draft_record(plan: Plan, submission: str, endpoint: str | None) -> Record:
+    """The record of a plan's first run, before its image and code are known."""
+    from contrun.gpu.board import default_folder
+
+    return Record(
+        id=new_id(),
+        name=plan.specs[0].name,
+        submission=submission,
+        created=time.time(),
+        host=host_name(),
+        user=caller_name(),
+        spec=to_data(plan.specs[0]),
+        version=__version__,
+        source=plan.source,
+        engine=endpoint,
+        lock_folder=os.path.abspath(default_folder()),
+    )
+
+
+def _record(
+    template: Record,
+    index: int,
+    spec: Spec,
+    code: Mapping[str, Any] | None,
+    checked: preflight.Checked,
+    image_id: str | None,
+) -> Record:
+    image = checked.images.get(preflight.ready_image(spec, image_id) or "")
+    return replace(
+        template,
+        id=new_id(),
+        index=index,
+        spec=to_data(spec),
+        code=code,
+        image=image.id if image else None,
+        cuda=image.cuda if image else None,
+    )
+
+
+def _fingerprint(
+    specs: Sequence[Spec], codes: Sequence[Mapping[str, Any] | None], inherited: Inherited
+) -> str:
+    parts: list[object] = [specs, [code and code["hash"] for code in codes], inherited.origin]
+    if specs[0].runtime == "host":
+        parts.append(sorted(item for item in os.environ.items() if not LOGIN_VARIABLE.fullmatch(item[0])))
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def _twins(home: Home, record: Record) -> list[Run]:
+    for run in home.active():
+        if run.record.fingerprint == record.fingerprint and not run.state().finished:
+            return home.submission(run.record.submission)
+    return []
+
+
+def _resumable(home: Home, name: str) -> list[str]:
+    for run in home.named(name)[:50]:
+        state = run.state()
+        if state.state in ("failed", "stopped") and state.last and state.last.wrote_files is not False:
+            return [
+                f"this starts afresh; to go on with the {state.state} run instead: `contrun resume {run.id}`"
+            ]
+    return []

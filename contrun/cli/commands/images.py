@@ -1,0 +1,36 @@
+import click
+
+from contrun.cli.arguments import json_option
+from contrun.cli.output import print_json, say, table
+
+
+@click.command()
+@json_option
+def command(as_json: bool) -> None:
+    """List the images that ship with contrun.
+
+    Each is a short Dockerfile on its maker's base image. CARDS are those that it has native code for.
+
+    \b
+    Example:
+      contrun images
+      contrun init --template tf1.4-gpu
+    """
+    from contrun.repro.templates import SHIPPED
+
+    if as_json:
+        print_json([{**vars(one), "base": one.base, "path": str(one.folder)} for one in SHIPPED])
+        return
+    rows = [
+        (
+            one.name,
+            one.holds,
+            one.cuda or "-",
+            one.cards,
+            one.base,
+            "on a stand-in base" if one.tested else "no",
+        )
+        for one in SHIPPED
+    ]
+    click.echo("\n".join(table(("NAME", "HOLDS", "CUDA", "CARDS", "BASE", "TESTED"), rows)))
+    say("\n`contrun init --template NAME` copies one into this folder, with a spec that uses it.")

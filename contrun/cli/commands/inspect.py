@@ -1,0 +1,23 @@
+import click
+
+from contrun.api import open_home
+from contrun.api.info import describe
+from contrun.cli.arguments import run_argument
+from contrun.cli.output import print_json
+from contrun.records import to_data
+
+
+@click.command()
+@run_argument()
+@click.option("--json", is_flag=True, hidden=True, expose_value=False)
+def command(run: str | None) -> None:
+    """Print a run's state, attempts and checkpoints as JSON.
+
+    For a sweep's name it prints a list.
+
+    \b
+    Example:
+      contrun inspect train
+    """
+    runs = describe(open_home().find(run))
+    print_json(to_data(runs[0] if len(runs) == 1 else runs))

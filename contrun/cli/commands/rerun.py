@@ -1,0 +1,27 @@
+import click
+
+from contrun.cli.arguments import run_argument, set_option
+
+
+@click.command()
+@run_argument(required=True)
+@click.option("-f", "--follow", is_flag=True, help="Show the output, and exit with the job's code.")
+@click.option("--name", help="The new run's name, in place of the old one's.")
+@set_option
+def command(run: str, follow: bool, name: str | None, overrides: tuple[str, ...]) -> None:
+    """Repeat a run from its record, as a new run.
+
+    It gets the same image, spec and code as were submitted, whatever has become of their sources, and says
+    what it couldn't keep the same. It prints the new ids, one a line.
+
+    \b
+    Example:
+      contrun rerun dereverb --set env.SEED=2
+    """
+    from contrun.api import open_home
+    from contrun.cli.following import show_start
+    from contrun.cli.output import say
+    from contrun.repro.rerun import rerun
+
+    runs = open_home().find(run)
+    show_start(lambda: rerun(runs, say, overrides, name), follow)

@@ -1,0 +1,18 @@
+import click
+
+from contrun.cli.output import print_json
+
+
+@click.command("schema")
+def command() -> None:
+    """Print the JSON Schema of a spec, for editors.
+
+    Save it, and start a spec with the line `# yaml-language-server: $schema=contrun.schema.json`.
+
+    \b
+    Example:
+      contrun schema > contrun.schema.json
+    """
+    from contrun.spec.json_schema import json_schema
+
+    print_json(json_schema())

@@ -1,0 +1,37 @@
+"""contrun stacks"""
+
+import click
+
+from contrun.cli.arguments import json_option, run_argument
+
+
+@click.command("stacks")
+@run_argument()
+@click.option(
+    "--attempt", type=click.IntRange(min=1), metavar="N", help="Show what was saved when attempt N was ended."
+)
+@json_option
+def command(run: str | None, attempt: int | None, as_json: bool) -> None:
+    """Show where every process and thread of a run stands.
+
+    It reads Python stacks (2.7 and later), kernel waits, memory, disks and GPUs without pausing the job.
+    For a run that contrun has ended, it shows what was saved before the kill.
+
+    \b
+    Example:
+      contrun stacks dereverb
+    """
+    from contrun.api import open_home
+    from contrun.cli import output
+    from contrun.records import to_data
+    from contrun.units import format_time
+    from contrun.watch.collect import current_or_saved
+    from contrun.watch.describe import render
+
+    evidence, live = current_or_saved(open_home().find_one(run), attempt)
+    if not live:
+        output.say(f"as saved at {format_time(evidence.taken)}, before attempt {evidence.attempt} was ended")
+    if as_json:
+        output.print_json(to_data(evidence))
+    else:
+        click.echo("\n".join(render(evidence)))

@@ -1,0 +1,47 @@
+"""Printing for people and for programs. Results go to stdout, and talk to stderr."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from contrun.errors import ContrunError
+from contrun.text import printable
+
+
+def colour_allowed() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def say(text: str) -> None:
+    click.echo(printable(text, keep_lines=True), err=True)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
+def print_json(data: Any) -> None:
+    click.echo(json.dumps(data, indent=2))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Aligned lines, the header first."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Go on only with -y or a yes on stdin."""
+    if yes:
+        return
+    click.echo(f"{question} [y/N] ", err=True, nl=False)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer.endswith("\n") or not sys.stdin.isatty():
+        click.echo(err=True)
+    if answer.strip().lower() not in ("y", "yes"):
+        raise ContrunError("nothing was deleted", "answer y, or pass -y")

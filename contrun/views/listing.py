@@ -1,0 +1,177 @@
+"""The text of `contrun ps`. It is a pure function, and imports nothing slow."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import click
+
+from contrun.views.glance import COLOURS, FIGURES, NOTHING, Glance, by_loss, census, figures
+
+_SWEEP_ROWS = 12
+_SHORT_ID = 6
+_NARROWEST = 6
+_NOTE_LINES = 6
+
+
+class Layout(NamedTuple):
+    now: float
+    width: int | None = None  # None cuts, wraps and folds nothing
+    colour: bool = False
+    fold: bool = True  # show only the telling runs of a large sweep
+
+    def paint(self, text: str, colour: str | None = None, bold: bool | None = None) -> str:
+        return click.style(text, fg=colour, bold=bold) if self.colour else text
+
+
+def render(runs: Sequence[Glance], sizes: Mapping[str, int], layout: Layout) -> list[str]:
+    """A table of the single runs, then one for each sweep. `sizes` counts each sweep's runs, shown or not."""
+    sweeps: dict[str, list[Glance]] = {}
+    for run in runs:
+        if run.params:
+            sweeps.setdefault(run.submission, []).append(run)
+    single = [run for run in runs if not run.params]
+    blocks = [_table(single, layout)] if single or not sweeps else []
+    blocks += [_sweep(members, sizes.get(key, 0), layout) for key, members in sweeps.items()]
+    return [line for block in blocks for line in ("", *block)][1:]
+
+
+def _sweep(runs: Sequence[Glance], size: int, layout: Layout) -> list[str]:
+    name, size = runs[0].name, max(size, len(runs))
+    unlisted = f", {size - len(runs):,} finished" if size > len(runs) else ""
+    title = f"{name}: a sweep of {size:,}, with {census(runs)}{unlisted}"
+    shown = _telling(runs) if layout.fold and layout.width else runs
+    lines = [layout.paint(line, bold=True) for line in _wrap(title, layout.width, "")]
+    lines += _table(shown, layout)
+    if len(shown) < len(runs):
+        kept = {run.id for run in shown}
+        rest = census([run for run in runs if run.id not in kept])
+        lines += _wrap(f"and {rest}: `contrun ps {name}` lists them all", layout.width, "... ")
+    return lines
+
+
+def _telling(runs: Sequence[Glance]) -> Sequence[Glance]:
+    """Of a large sweep: all that have started and not ended, then the best, the failed and the next."""
+    if len(runs) <= _SWEEP_ROWS + 1:
+        return runs
+    chosen = {run.id for run in runs if not run.finished and run.state != "queued"}
+    best = by_loss(run for run in runs if run.finished)
+    failed = [run for run in runs if run.state == "failed"]
+    queued = [run for run in runs if run.state == "queued"]
+    chosen |= {run.id for run in (*best[:3], *failed[:3], *queued[:2])}
+    for run in (*best, *failed, *queued[:3], *(run for run in runs if run.finished)):
+        if len(chosen) < _SWEEP_ROWS:
+            chosen.add(run.id)
+    return [run for run in runs if run.id in chosen]
+
+
+def _table(runs: Sequence[Glance], layout: Layout) -> list[str]:
+    if layout.width and runs and len(runs[0].params) * (_NARROWEST + 1) > layout.width // 2:
+        runs = _with_one_parameter(runs)
+    labels = list(runs[0].params) if runs and runs[0].params else ["NAME"]
+    rows, gap = _fit(runs, labels, layout)
+    widths = _widths(rows)
+    state_column = len(labels) + 1
+
+    def line(row: Sequence[str], colour: str | None = None) -> str:
+        cells = [cell + " " * (width - _length(cell)) for cell, width in zip(row, widths, strict=True)]
+        if colour:
+            cells[state_column] = layout.paint(cells[state_column], colour)
+        return gap.join(cells).rstrip()
+
+    lines = [layout.paint(line(rows[0]), bold=True)]
+    alike = 1
+    for run, row, following in zip(runs, rows[1:], [*runs[1:], None], strict=False):
+        lines.append(line(row, COLOURS[run.state]))
+        if following and (following.reason, following.warnings) == (run.reason, run.warnings):
+            alike += 1
+        else:
+            lines += _notes(run, f"these {alike:,}: " if alike > 1 else "", layout)
+            alike = 1
+    return lines
+
+
+def _with_one_parameter(runs: Sequence[Glance]) -> list[Glance]:
+    """Where there are too many for a column each, those that differ share one."""
+    keys = list(runs[0].params)
+    keys = [key for key in keys if len({run.params.get(key) for run in runs}) > 1] or keys
+    return [
+        run._replace(params={",".join(keys): ",".join(run.params.get(key, "") for key in keys)})
+        for run in runs
+    ]
+
+
+def _notes(run: Glance, lead: str, layout: Layout) -> Iterator[str]:
+    if run.reason:
+        yield from _wrap(lead + run.reason, layout.width, "  ")
+    for warning in run.warnings:
+        lines = _wrap(f"{lead}warning: {warning}", layout.width, "  ")
+        yield from (layout.paint(line, "yellow") for line in lines)
+
+
+def _fit(runs: Sequence[Glance], labels: Sequence[str], layout: Layout) -> tuple[list[list[str]], str]:
+    """The header and rows, and the gap between columns, giving up the least that makes them fit."""
+
+    def rows_of(brief: bool, id_length: int | None) -> list[list[str]]:
+        rows = [["ID", *labels, "STATE", *FIGURES]]
+        for run in runs:
+            names = [run.params.get(key) or NOTHING for key in labels] if run.params else [run.name]
+            rows.append([run.id[:id_length], *names, run.state, *figures(run, layout.now, brief)])
+        return rows
+
+    def excess(rows: Sequence[Sequence[str]], gap: int) -> int:
+        return sum(_widths(rows)) + gap * (len(rows[0]) - 1) - layout.width if layout.width else 0
+
+    for brief, id_length in ((False, None), (True, None), (True, _SHORT_ID)):
+        rows = rows_of(brief, id_length)
+        if excess(rows, 2) <= 0:
+            return rows, "  "
+    first_figure = len(labels) + 2
+    for column in reversed(range(first_figure, len(rows[0]))):
+        if all(row[column] == NOTHING for row in rows[1:]) and excess(rows, 2) > 0:
+            rows = [row[:column] + row[column + 1 :] for row in rows]
+    if excess(rows, 2) <= 0:
+        return rows, "  "
+    widths, over = _widths(rows), excess(rows, 1)
+    while over > 0 and max(widths[1 : first_figure - 1]) > _NARROWEST:
+        widths[max(range(1, first_figure - 1), key=widths.__getitem__)] -= 1
+        over -= 1
+    rows = [list(map(_cut, row, widths)) for row in rows]
+    while excess(rows, 1) > 0 and len(rows[0]) > first_figure + 2:
+        rows = [row[:-1] for row in rows]
+    return rows, " "
+
+
+def _length(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from unicodedata import combining, east_asian_width
+
+    return sum(0 if combining(one) else 2 if east_asian_width(one) in "WF" else 1 for one in text)
+
+
+def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(_length, column)) for column in zip(*rows, strict=True)]
+
+
+def _cut(text: str, width: int) -> str:
+    """The middle goes, as names and paths differ at either end."""
+    kept, short = width - 1, text
+    while _length(short) > width:
+        short, kept = f"{text[: (kept + 1) // 2]}~{text[len(text) - kept // 2 :]}", kept - 1
+    return short
+
+
+def _wrap(text: str, width: int | None, indent: str) -> list[str]:
+    if width is None or len(indent + text) <= width:
+        return [indent + text]
+    from textwrap import wrap
+
+    return wrap(
+        text,
+        max(width, 30),
+        initial_indent=indent,
+        subsequent_indent=" " * (len(indent) + 2),
+        max_lines=_NOTE_LINES,
+        placeholder=" ...",
+        break_on_hyphens=False,
+    )

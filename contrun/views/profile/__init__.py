@@ -1,0 +1,1 @@
+"""`contrun profile`: py-spy's samples of a live job, as tables and a flame graph."""

@@ -1,0 +1,1 @@
+"""`contrun report`: what goes on the page of a run or a sweep."""

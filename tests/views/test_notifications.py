@@ -1,0 +1,212 @@
+"""Notifications: real runs and a webhook on loopback, then the rationing on journals that the test writes."""
+
+import os
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from contrun.errors import UsageError
+from contrun.store.durable import write_json
+from contrun.store.home import Home
+from contrun.store.outcome import Decision, Outcome
+from contrun.store.writer import Writer
+from contrun.views import notify
+from tests.rig.polling import eventually
+from tests.views.month import store
+from tests.views.webhook import TOKEN
+
+HANGS_ONCE = """
+import os, threading
+print("step 1 loss 0.5", flush=True)
+lock = threading.Lock()
+lock.acquire()
+if os.environ["CONTRUN_ATTEMPT"] == "1":
+    lock.acquire()  # key=hunter2-hunter2
+"""
+
+
+def configure(contrun, text):
+    file = contrun.root / "user" / ".config" / "contrun" / "config.yaml"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+
+
+def senders(contrun):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if "contrun.views.sender" in process.cmdline() and process.environ()["CONTRUN_HOME"] == str(
+                contrun.home
+            ):
+                found.append(process)
+    return found
+
+
+def test_a_hang_arrives_with_its_file_and_line_and_no_secret_leaks(host_contrun, webhook):
+    contrun = host_contrun
+    contrun.write("train.py", HANGS_ONCE)
+    contrun.env |= {"HOOK": webhook.url, "WANDB": "hunter2-hunter2"}
+    keys = {"watchdog": {"patience": "1s"}, "resume": "on", "secrets": ["WANDB"], "notify": ["${HOOK}"]}
+    run = contrun.up(command="python3 train.py", code=".", **keys)
+    contrun.wait(run)
+    hang, success = webhook.gets("is resuming"), webhook.gets("succeeded")
+    assert run in hang["title"] and "train.py:6" in hang["message"] and "lock.acquire()" in hang["message"]
+    assert "hunter2" not in hang["message"] and (hang["type"], success["type"]) == ("warning", "success")
+    eventually(lambda: not senders(contrun))
+    assert len(webhook.messages) == 2
+    holding = [
+        path.name
+        for path in contrun.home.rglob("*")
+        if path.is_file() and TOKEN.encode() in path.read_bytes()
+    ]
+    assert holding == ["private.json"]
+
+
+def test_a_spec_that_holds_a_url_stays_out_of_the_frozen_code(host_contrun, webhook):
+    host_contrun.write("train.py", "")
+    run = host_contrun.up(command="ls", code=".", notify=[webhook.url])
+    host_contrun.wait(run)
+    assert host_contrun.logs(run) == "train.py\n"
+
+
+def test_a_hang_that_is_left_running_is_told_once_across_supervisors(host_contrun, webhook):
+    contrun = host_contrun
+    configure(contrun, f"notify: {webhook.url}\n")
+    contrun.write("train.py", HANGS_ONCE)
+    run = contrun.up(command="python3 train.py", code=".", watchdog={"patience": "1s", "action": "notify"})
+    assert "train.py:6" in webhook.gets("looks hung")["message"]
+    before = contrun.inspect(run)["supervisor_pid"]
+    contrun.kill_processes()
+    contrun.wait_for(run, lambda record: record["supervisor_pid"] not in (None, before))
+    events = Home(contrun.home).run(run).state
+    seen = len(events().events)
+    eventually(lambda: any(one.get("key") == "hang" and one["text"] for one in events().events[seen:]))
+    contrun("stop", run)
+    eventually(lambda: not senders(contrun))
+    assert len(webhook.messages) == 1
+
+
+def test_a_quarantine_is_told(make_contrun, nvml, webhook):
+    contrun = make_contrun()
+    command = 'echo up; test "$CONTRUN_ATTEMPT" = 2 || sleep 600'
+    configure(contrun, "notify_on: [quarantine]\n")
+    run = contrun.up(command=command, gpus=1, resume="on", notify=[webhook.url])
+    contrun.wait_for_log(run, "up")
+    nvml.lose(contrun.inspect(run)["gpus"][0])
+    contrun.wait(run)
+    assert "quarantined" in webhook.gets("is resuming")["message"]
+    eventually(lambda: not contrun.processes() and not senders(contrun))
+    assert len(webhook.messages) == 1  # the success was not asked for
+
+
+def test_an_endpoint_that_never_answers_holds_up_nothing(host_contrun, webhook):
+    webhook.answering.clear()
+    command = 'echo step 1; test "$CONTRUN_ATTEMPT" = 2'
+    run = host_contrun.up(command=command, resume="on", notify=[f"{webhook.url}?rto=600"])
+    assert len(host_contrun.wait(run)["attempts"]) == 2
+    eventually(lambda: len(webhook.messages) == 2)
+    waiting = senders(host_contrun)
+    assert len(waiting) == 2 and all(TOKEN not in " ".join(one.cmdline()) for one in waiting)
+
+
+def test_up_refuses_a_bad_url_without_showing_it_and_notify_tries_a_good_one(host_contrun, webhook):
+    refusal = host_contrun(
+        "up", host_contrun.spec(command="true", notify=[f"nosuch://{TOKEN}"]), code=2
+    ).stderr
+    assert "notify URL 1 of the spec (nosuch://...)" in refusal and TOKEN not in refusal
+    assert host_contrun.json("ps", "-a", "--json") == []
+    assert "config.yaml" in host_contrun("notify", code=1).stderr
+    spec = host_contrun.spec(command="true", notify=[webhook.url])
+    webhook.refusals = 1
+    assert "refused" in host_contrun("notify", spec, code=1).stderr
+    assert TOKEN not in host_contrun("notify", spec).stderr and len(webhook.messages) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"notify:\n  - [json://{TOKEN}\n", "config.yaml:3 is not valid YAML"),
+        (f"json://{TOKEN}", "must hold keys"),
+        ("notfy: [x]", "unknown key 'notfy'"),
+        (f"json://{TOKEN}: x", "unknown key"),
+        (f"notify: {{url: {TOKEN}}}", "must be a list"),
+        ("notify_on: [crash]", "choose from success, failure"),
+        (f"notify: [{TOKEN}]", "URL 1 of"),
+        ("\udcff", "not valid YAML"),
+    ],
+)
+def test_a_bad_config_file_is_refused_without_being_quoted(tmp_path, monkeypatch, text, words):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "contrun").mkdir()
+    (tmp_path / "contrun" / "config.yaml").write_bytes(os.fsencode(text))
+    with pytest.raises(UsageError) as raised:
+        notify.check(())
+    assert words in str(raised.value) and TOKEN not in str(raised.value)
+
+
+@pytest.fixture
+def runs_that_tell(tmp_path, webhook):
+    def make(params=({},)):
+        runs = store(Home(tmp_path), "job", params, time.time())
+        runs[0].home.activate(run.id for run in runs)
+        for run in runs:
+            private = {"notify": [webhook.url], "environment": {"HOME": str(tmp_path)}}
+            write_json(run.path / "private.json", private, sync=False)
+        return runs
+
+    yield make
+    notify.settle(120)
+
+
+def test_a_crash_loop_makes_a_few_messages_and_its_end_one_more(runs_that_tell, webhook):
+    (run,) = runs_that_tell()
+    hours = {time.time() // 3600}
+    for number in range(1, 41):
+        with Writer(run) as writer:  # a new supervisor each time, which announces before and after
+            notify.announce(writer)
+            writer.record("attempt", number=number, host="here", boot="b")
+            outcome = Outcome("error", "raised KeyError")
+            writer.record("ended", number=number, ended=1.0, seconds=1, exit_code=1, outcome=outcome)
+            writer.record("decided", number=number, decision=Decision("retry", "it had made progress"))
+            notify.announce(writer)
+    hours.add(time.time() // 3600)
+    with Writer(run) as writer:
+        writer.enter("failed", "raised KeyError")
+        notify.announce(writer)
+        notify.announce(writer)
+    notify.settle(120)
+    resumes = [one["message"] for one in webhook.messages if "is resuming" in one["title"]]
+    assert 3 <= len(resumes) <= 2 + len(hours) and len(webhook.messages) == len(resumes) + 1
+    assert any("once an hour" in text for text in resumes)
+
+
+def test_a_sweep_tells_its_first_failures_and_one_summary(runs_that_tell, webhook):
+    runs = runs_that_tell([{"SEED": str(seed)} for seed in range(60)])
+    hours = {time.time() // 3600}
+    for seed, run in enumerate(runs):
+        with Writer(run) as writer:
+            writer.record("attempt", number=1, host="here", boot="b")
+            write_json(run.path / "live.json", {"loss": abs(seed - 20) + 0.25}, sync=False)
+            writer.enter(
+                "failed" if seed % 2 else "succeeded", "ran out of memory" if seed % 2 else "completed"
+            )
+            notify.announce(writer)
+    hours.add(time.time() // 3600)
+    with Writer(runs[0]) as writer:
+        notify.announce(writer)
+    notify.settle(120)
+    summary = webhook.gets("The sweep job finished: 30 succeeded, 30 failed")["message"]
+    assert "0.25 with SEED=20" in summary and summary.count("ran out of memory") == 1
+    assert 4 <= len(webhook.messages) <= 3 + len(hours)
+
+
+def test_a_refused_message_is_sent_again(runs_that_tell, webhook):
+    webhook.refusals = 1
+    with Writer(runs_that_tell()[0]) as writer:
+        writer.enter("succeeded", "completed")
+        notify.announce(writer)
+    notify.settle(120)
+    assert len(webhook.messages) == 1
+    assert "success: sent to json://...\n" in (writer.run.home.host_folder / "notify.log").read_text()
