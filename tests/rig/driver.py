@@ -1,0 +1,259 @@
+"""The real `contrun` command, driven as a user would, with state folders of its own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from contextlib import suppress
+from pathlib import Path
+
+import docker
+import psutil
+import yaml
+
+from tests.rig.images import PYTHON
+from tests.rig.polling import PATIENCE, eventually
+from tests.rig.system import scratch
+
+FINAL = ("succeeded", "failed", "stopped")
+_NOT_INHERITED = (
+    *("CONTRUN_", "DOCKER_", "CUDA_", "NVIDIA_", "SLURM_", "PYTEST_", "XDG_", "DBUS_"),
+    # With the first, every command would compile its sources anew. The second would hide missing flushes.
+    *("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"),
+)
+
+
+class Contrun:
+    """`contrun("ps", "-a")` runs a command in `project`. As a context manager it ends all that it started.
+
+    Without an engine, specs default to the host runtime and DOCKER_HOST names a socket that isn't there.
+    Two of these share a machine's GPUs if they are given one `locks` folder. `env` may be changed freely.
+    """
+
+    def __init__(self, engine=None, *, user=None, home=None, locks=None, env=None):
+        self.engine, self.user = engine, user
+        self.root = scratch("test")
+        self.home = Path(home or self.root / "state")
+        self.locks = Path(locks or self.root / "locks")
+        self.project = self.root / "project"
+        self.defaults = {"image": PYTHON} if engine else {"runtime": "host"}
+        self.python = user.python if user else Path(sys.executable)
+        self._children = []
+        for folder in (self.root, self.project, self.root / "user"):
+            folder.mkdir(exist_ok=True)
+            self._give(folder)
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
+        self.env = {
+            **(user.env if user else inherited),
+            "HOME": str(self.root / "user"),
+            "CONTRUN_HOME": str(self.home),
+            "CONTRUN_LOCK_DIR": str(self.locks),
+            "DOCKER_HOST": engine.host if engine else f"unix://{self.root}/no-engine.sock",
+            **(env or {}),
+        }
+        self.env["PATH"] = f"{self.python.parent}:{self.env['PATH']}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _give(self, path):
+        if self.user:
+            os.chown(path, self.user.uid, self.user.gid)
+
+    def write(self, name, content, mode=0o644):
+        """Write a file of the project and return its path. Text is dedented."""
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(
+            content if isinstance(content, bytes) else textwrap.dedent(content).lstrip().encode()
+        )
+        path.chmod(mode)
+        for one in (path, *path.parents):
+            if one.is_relative_to(self.project):
+                self._give(one)
+        return path
+
+    def spec(self, stem="job", /, **keys):
+        """Write STEM.yaml. Unless the keys say where to run, `defaults` does."""
+        defaults = {} if keys.keys() & {"image", "build", "runtime"} else self.defaults
+        return self.write(f"{stem}.yaml", yaml.safe_dump(defaults | keys, sort_keys=False).encode())
+
+    def argv(self, *args):
+        return [str(self.python.with_name("contrun")), *map(str, args)]
+
+    def spawn(self, argv, *, env=None, **options):
+        """Popen of any program, as this user and with this environment. It is ended on close."""
+        usual = {"cwd": self.project, "stdin": subprocess.DEVNULL, "start_new_session": True}
+        usual |= {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        usual |= self.user.credentials if self.user else {}
+        child = subprocess.Popen(argv, env=self.env | (env or {}), **usual | options)
+        self._children.append(child)
+        return child
+
+    def popen(self, *args, **options):
+        """Start a command without waiting. Its pipes carry bytes."""
+        return self.spawn(self.argv(*args), **options)
+
+    def __call__(self, *args, code=0, input=None, text=True, timeout=2 * PATIENCE, **options):
+        """Run a command to its end. It must exit with `code` (None: any) and print no traceback."""
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        child = self.popen(*args, **options)
+        out, err = child.communicate(input.encode() if isinstance(input, str) else input, timeout)
+        self._children.remove(child)
+        out, err = out or b"", (err or b"").decode(errors="replace")
+        shown = f"contrun {' '.join(map(str, args))} exited with {child.returncode}\n{out[-3000:]!r}\n{err}"
+        assert code is None or child.returncode == code, shown
+        assert not ("Traceback (most recent call last)" in err and "contrun/cli/" in err), shown
+        out = out.decode(errors="replace") if text else out
+        return subprocess.CompletedProcess(child.args, child.returncode, out, err)
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, **options).stdout)
+
+    def up_all(self, spec=None, *flags, **keys):
+        """Submit a spec file, or a spec made of `keys`, and return the ids."""
+        return self("up", spec or self.spec(keys.get("name", "job"), **keys), *flags).stdout.split()
+
+    def up(self, spec=None, *flags, **keys):
+        """As `up_all`, for one run."""
+        (run,) = self.up_all(spec, *flags, **keys)
+        return run
+
+    def inspect(self, run):
+        return self.json("inspect", run)
+
+    def logs(self, run, *flags, text=True):
+        """The job's output, with no newline translated."""
+        return self("logs", run, *flags, text=text).stdout
+
+    def path(self, run):
+        """The run's work folder."""
+        return Path(self("path", run).stdout.removesuffix("\n"))
+
+    def wait(self, run, code=0, timeout=2 * PATIENCE):
+        """Wait for the run's end, check the exit code (None: any), and return `inspect`."""
+        done = self("wait", run, "--timeout", f"{timeout}s", code=code, timeout=timeout + PATIENCE)
+        record = self.inspect(run)
+        assert record["state"] in FINAL, done.stderr
+        return record
+
+    def wait_for(self, run, check, what=None, timeout=PATIENCE):
+        """Poll `inspect` until `check` accepts it, and return it. Fails at once if the run ends first."""
+
+        def reached():
+            record = self.inspect(run)
+            if check(record):
+                return record
+            if record["state"] in FINAL:
+                raise RuntimeError(f"{run} ended before {what or 'the awaited change'}: {record}")
+            raise AssertionError(record)
+
+        return eventually(reached, what, timeout, interval=0.2)
+
+    def wait_for_state(self, run, *states, timeout=PATIENCE):
+        return self.wait_for(run, lambda record: record["state"] in states, f"state {states}", timeout)
+
+    def wait_for_log(self, run, text, timeout=PATIENCE):
+        """Wait until the job's output holds `text`, and return the output."""
+
+        def printed():
+            log = self.logs(run)
+            assert text in log, log[-1000:]
+            return log
+
+        return eventually(printed, f"{text!r} in the log of {run}", timeout, interval=0.2)
+
+    def processes(self):
+        """This home's supervisors and dispatcher, as psutil processes."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                argv = process.cmdline()
+                if any(word.startswith("contrun.supervise") for word in argv) and _names(argv, self.home):
+                    found.append(process)
+        return found
+
+    def kill_processes(self):
+        """kill -9 of all `processes`, stopping them first so that none revives another."""
+        _kill_all(self.processes)
+
+    def containers(self):
+        return self.engine.containers(f"contrun.home={self.home}") if self.engine else []
+
+    def job_containers(self):
+        """`containers` without the short-lived helpers that read stacks or hand files back."""
+        return [one for one in self.containers() if one["Labels"].get("contrun.role") == "job"]
+
+    def evidence(self):
+        """The end of every journal and log under the home, for a failed test's report."""
+        parts = []
+        for folder, folders, names in os.walk(self.home):
+            folders[:] = sorted(set(folders) - {"work", "home", "checkpoints", "snapshots"})
+            for path in (Path(folder, name) for name in sorted(names)):
+                wanted = path.name.startswith(("journal", "output", "log")) or path.suffix == ".log"
+                if wanted and path.suffix not in (".index", ".idx") and path.is_file():
+                    with suppress(OSError), path.open("rb") as file:
+                        file.seek(max(0, path.stat().st_size - 5000))
+                        parts.append(f"--- {path}\n{file.read(5000).decode(errors='replace')}")
+        return "\n".join(parts[:40])
+
+    def _started_here(self):
+        """Jobs and commands inherit the home in their environment; the rest name it in their argv."""
+        spared = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.pid in spared:
+                    continue
+                words = process.cmdline()
+                if words and os.path.basename(words[0]).startswith(("dockerd", "containerd", "runc")):
+                    continue
+                words += process.environ().values()
+                if _names(words, self.home) or _names(words, self.root):
+                    found.append(process)
+        return found
+
+    def close(self):
+        _kill_all(self._started_here)
+        for child in self._children:
+            child.kill()
+            child.wait()
+            for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
+                with suppress(OSError):
+                    pipe.close()
+        if self.engine and self.engine.daemon:
+            self.engine.thaw()
+            api = self.engine.client.api
+            for container in self.containers():
+                with suppress(docker.errors.APIError):
+                    api.remove_container(container["Id"], force=True, v=True)
+            for image in api.images(quiet=True, filters={"label": f"contrun.home={self.home}"}):
+                with suppress(docker.errors.APIError):
+                    api.remove_image(image, force=True)
+        shutil.rmtree(self.root, ignore_errors=True)
+
+
+def _names(words, folder):
+    return any(word == str(folder) or f"{folder}/" in word for word in words)
+
+
+def _kill_all(find):
+    def none_left():
+        held = set()
+        while new := set(find()) - held:
+            held |= new
+            for process in new:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+        for process in held:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        return not held
+
+    eventually(none_left, "killed processes to go")

@@ -1,0 +1,142 @@
+"""up, run, ps, inspect, exec and rm, as a user types them."""
+
+import os
+import pty
+from datetime import datetime, timedelta
+
+import pytest
+
+from tests.rig.images import PYTHON
+from tests.run.jobs import gate, read_until, release
+
+
+def test_inspect_and_ps_describe_a_run(any_contrun):
+    contrun = any_contrun
+    run = contrun.up(name="dereverb", command=gate())
+    record = contrun.inspect(run)
+    assert (record["id"], record["name"], record["state"]) == (run, "dereverb", "running")
+    assert (record["exit_code"], record["gpus"], record["checkpoints"]) == (None, [], [])
+    (attempt,) = record["attempts"]
+    assert attempt.keys() >= {"number", "started", "ended", "exit_code", "cause", "gpus", "resumed_from"}
+    assert datetime.fromisoformat(attempt["started"].replace("Z", "+00:00")).utcoffset() == timedelta(0)
+    assert [one["Id"] for one in contrun.job_containers()] == (
+        [attempt["container"]] if contrun.engine else []
+    )
+    assert [one.keys() for one in contrun.json("ps", "--json")] == [record.keys()]
+    assert {run, "dereverb", "running"} <= set(contrun("ps").stdout.split())
+    assert (
+        contrun.inspect("dereverb")["id"] == contrun.inspect(run[:-1])["id"] == contrun.json("inspect")["id"]
+    )
+
+    release(contrun, run)
+    record = contrun.wait(run)
+    assert (record["state"], record["exit_code"]) == ("succeeded", 0)
+    assert record["attempts"][0]["cause"] == "completed"
+    assert [one["id"] for one in contrun.json("ps", "-a", "--json")] == [run]
+
+
+def test_the_same_submission_starts_no_twin_even_at_the_same_moment(any_contrun):
+    contrun = any_contrun
+    contrun.write("code/train.py", "first version")
+    spec = contrun.spec(code="code", command=gate())
+    racers = [contrun.popen("up", spec) for _ in range(3)]
+    (run,) = {racer.communicate()[0].decode().strip() for racer in racers}
+    assert [racer.returncode for racer in racers] == [0, 0, 0]
+    assert [one["id"] for one in contrun.json("ps", "-a", "--json")] == [run]
+
+    overridden = contrun.up(spec, "--set", "env.LR=1")
+    contrun.write("code/train.py", "second version")
+    assert len({run, overridden, contrun.up(spec)}) == 3
+
+
+def test_up_mentions_an_earlier_run_that_could_be_resumed(host_contrun):
+    first = host_contrun.up(command=gate(), resume="on")
+    host_contrun("stop", first)
+    done = host_contrun("up", "job.yaml")
+    assert done.stdout.strip() != first
+    assert f"contrun resume {first}" in done.stderr
+
+
+def test_a_dry_run_shows_the_request_and_starts_nothing(any_contrun):
+    done = any_contrun("up", "--dry-run", any_contrun.spec(command="echo planned", env={"LR": "1e-4"}))
+    assert "echo planned" in done.stdout
+    assert "1e-4" in done.stdout
+    assert any_contrun.json("ps", "-a", "--json") == []
+    assert any_contrun.containers() == []
+
+
+def test_run_works_live_in_the_current_folder(any_contrun):
+    contrun = any_contrun
+    contrun.write("train.py", "import sys; open('result', 'w').write(sys.argv[2]); print('trained')")
+    flags = ("--image", PYTHON) if contrun.engine else ()
+    run = contrun("run", *flags, "--", "python3", "train.py", "--name", "two words").stdout.strip()
+    contrun.wait(run)
+    assert contrun.logs(run) == "trained\n"
+    assert contrun.path(run) == contrun.project
+    contrun("rm", "-y", run)
+    assert (contrun.project / "result").read_text() == "two words"
+
+
+def test_exec_runs_beside_the_job(any_contrun):
+    contrun = any_contrun
+    contrun.write("notes", "frozen")
+    run = contrun.up(code=".", command=gate(), env={"LR": "1e-4"})
+    assert (
+        contrun("exec", run, "--", "sh", "-c", "cat notes; echo $LR; exit 9", code=9).stdout == "frozen1e-4\n"
+    )
+    assert contrun("exec", run, "--", "cat", input=b"\x00\xff\n", text=False).stdout == b"\x00\xff\n"
+
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "r+b", buffering=0) as screen:
+        shell = contrun.popen("exec", run, stdin=terminal, stdout=terminal, stderr=terminal)
+        os.close(terminal)
+        screen.write(b"[ -t 0 ] && echo answer-$((6 * 7))\n")
+        read_until(screen, b"answer-42")
+        screen.write(b"exit 3\n")
+        assert shell.wait(120) == 3
+
+    assert contrun.logs(run) == ""
+    release(contrun, run)
+    contrun.wait(run)
+    assert "fix:" in contrun("exec", run, "--", "true", code=1).stderr
+
+
+def test_rm_spares_an_active_run_and_lists_results_before_deleting(any_contrun):
+    contrun = any_contrun
+    run = contrun.up(command=f"echo weights >model.bin; {gate()}")
+    work = contrun.path(run)
+    assert "contrun stop" in contrun("rm", "-y", run, code=1).stderr
+    release(contrun, run)
+    contrun.wait(run)
+
+    unconfirmed = contrun("rm", run, code=None)
+    assert unconfirmed.returncode != 0
+    assert "model.bin" in unconfirmed.stderr + unconfirmed.stdout
+    assert (work / "model.bin").exists()
+
+    contrun("rm", "-y", run)
+    assert not work.exists()
+    assert contrun.json("ps", "-a", "--json") == []
+    assert "fix:" in contrun("logs", run, code=1).stderr
+
+
+def test_a_container_that_holds_the_only_results_is_kept_until_rm(contrun):
+    run = contrun.up(command="mkdir /results; echo weights >/results/model", user="root")
+    contrun.wait(run)
+    assert [one["State"] for one in contrun.job_containers()] == ["exited"]
+    contrun("rm", "-y", run)
+    assert contrun.containers() == []
+
+
+def test_run_takes_variables_ahead_of_the_command_as_a_shell_would(host_contrun):
+    host_contrun.write("show.sh", '#!/bin/sh\necho "$LR $1"\n', 0o755)
+    assert host_contrun("run", "-f", "--", "LR=1e-4", "show.sh", "A=b").stdout.endswith("1e-4 A=b\n")
+
+
+@pytest.mark.parametrize(
+    "name, fix", [("job.yaml", "contrun up job.yaml"), ("train.py", "contrun run -- python train.py")]
+)
+def test_run_says_how_to_start_a_file_that_is_no_program(host_contrun, name, fix):
+    host_contrun.write(name, "")
+    assert fix in host_contrun("run", "--", name, code=2).stderr
+    assert host_contrun.json("ps", "-a", "--json") == []

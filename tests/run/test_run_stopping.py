@@ -1,0 +1,74 @@
+"""Ending a job: by `stop` and by its time limit."""
+
+import psutil
+
+from tests.run.jobs import job_file
+
+TRAINER = """
+    import os, signal, sys, time
+
+    def save(number, frame):
+        print("saving on", signal.Signals(number).name)
+        time.sleep(1.5)
+        with open("model", "w") as model:
+            model.write("whole")
+        print("saved")
+        sys.exit(0)
+
+    signal.signal(signal.SIGTERM, save)
+    signal.signal(signal.SIGINT, save)
+    print("training")
+    while True:
+        time.sleep(0.1)
+"""
+
+
+def test_a_trainer_behind_a_script_finishes_its_save(any_contrun):
+    contrun = any_contrun
+    contrun.write("train.py", TRAINER)
+    contrun.write("script.sh", "python3 train.py\necho next stage\n")
+    run = contrun.up(code=".", command="bash script.sh", stop={"grace": "5m"})
+    contrun.wait_for_log(run, "training")
+    contrun("stop", run)
+    record = contrun.inspect(run)
+    assert (record["state"], [one["cause"] for one in record["attempts"]]) == ("stopped", ["stopped"])
+    assert (contrun.path(run) / "model").read_text() == "whole"
+    assert "saving on SIGTERM\n" in contrun.logs(run)
+    assert contrun.logs(run).endswith("saved\n")
+    contrun("stop", run)
+
+
+def test_the_stop_signal_can_be_int(any_contrun):
+    any_contrun.write(
+        "train.py", "import time\nprint('training')\ntry: time.sleep(3000)\nfinally: print('tidied')"
+    )
+    run = any_contrun.up(code=".", command="python3 train.py", stop={"signal": "INT", "grace": "5m"})
+    any_contrun.wait_for_log(run, "training")
+    any_contrun("stop", run)
+    assert "tidied\n" in any_contrun.logs(run)
+    assert "KeyboardInterrupt" in any_contrun.logs(run)
+
+
+def test_a_job_that_ignores_the_signal_is_killed_with_all_its_children(any_contrun):
+    contrun = any_contrun
+    bystander = contrun.spawn(["sleep", "3000"])
+    name = f"{contrun.root.name}-daemon"
+    command = f"trap '' TERM; (exec setsid bash -c 'exec -a {name} sleep 3000' &); echo up; sleep 3000"
+    run = contrun.up(command=command, stop={"grace": "1s"})
+
+    def daemons():
+        return [one for one in psutil.process_iter(["cmdline"]) if (one.info["cmdline"] or [""])[0] == name]
+
+    contrun.wait_for(run, lambda _: daemons())
+    contrun("stop", run)
+    assert contrun.inspect(run)["state"] == "stopped"
+    assert daemons() == []
+    assert bystander.poll() is None
+
+
+def test_the_time_limit_is_final_and_lets_the_job_save(any_contrun):
+    command = "trap 'echo saved >$CONTRUN_WORK/model; exit 1' TERM; while :; do sleep 0.1; done"
+    run = any_contrun.up(command=command, resources={"time": "4s"}, resume="on")
+    record = any_contrun.wait(run, code=None)
+    assert (record["state"], [one["cause"] for one in record["attempts"]]) == ("failed", ["timeout"])
+    assert job_file(any_contrun, run, "model") == "saved\n"
