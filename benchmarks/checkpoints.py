@@ -1,0 +1,132 @@
+"""Prints, as Markdown, what a snapshot costs and how soon a crashed job runs again."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import time
+
+from contrun.store.home import Home
+from tests.rig.driver import Contrun
+from tests.rig.engine import Engine
+from tests.rig.images import BUSYBOX, PYTHON, TF14
+from tests.rig.polling import eventually
+
+# It works and writes a log line every 5 ms, and keeps the longest gap since it last reported.
+METRONOME = """
+import os, time
+os.makedirs("exp", exist_ok=True)
+log, last, worst = open("exp/train.log", "a", buffering=1), time.monotonic(), 0
+print("ready")
+while True:
+    time.sleep(0.005)
+    log.write("step\\n")
+    now = time.monotonic()
+    worst = max(worst, now - last - 0.005)
+    if os.path.exists("report"):
+        print("stall", worst)
+        os.remove("report")
+        worst = 0
+    last = time.monotonic()
+"""
+SETTLED = 10.5
+DELAY = 1
+RUNTIMES = {
+    "Docker, BusyBox": {"image": BUSYBOX},
+    "Docker, TensorFlow 1.4": {"image": TF14},
+    "host": {"runtime": "host"},
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.checkpoints", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="the median of this many (default: 3)")
+    parser.add_argument(
+        "--files", type=int, nargs="+", default=[1, 100, 1000, 10000], help="to split 1 GiB into"
+    )
+    options = parser.parse_args()
+    rounds = options.rounds
+    with Engine.create() as engine, Contrun(engine.load(PYTHON, BUSYBOX, TF14)) as contrun:
+        print("| 1 GiB in | `cp` and `sync` | snapshot | ratio | longest stall | 1% changed | ratio |")
+        print("|---|---|---|---|---|---|---|")
+        for count in options.files:
+            print(snapshot_row(contrun, count, rounds), flush=True)
+        print("\n| from a crash to the next attempt's first line, less the delay | median | slowest |")
+        print("|---|---|---|")
+        for name, keys in RUNTIMES.items():
+            gaps = restart_gaps(contrun, keys, 3 * rounds)
+            print(f"| {name} | {statistics.median(gaps):.2f} s | {max(gaps):.2f} s |")
+
+
+def snapshot_row(contrun, count, rounds):
+    contrun.write("metronome.py", METRONOME)
+    checkpoint = {"paths": ["exp"], "every": "1h", "keep": 2 * rounds}
+    run = contrun.up(command="python3 metronome.py", code=".", checkpoint=checkpoint, watchdog="off")
+    contrun.wait_for_log(run, "ready")
+    exp, size, results = contrun.path(run) / "exp", (1 << 30) // count, []
+    for _ in range(rounds):
+        rewrite(exp, count, size)
+        began = time.monotonic()
+        subprocess.run(["cp", "-r", "--reflink=never", exp, contrun.root / "copy"], check=True)
+        subprocess.run(["sync", "-f", contrun.root / "copy"], check=True)
+        plain = time.monotonic() - began
+        shutil.rmtree(contrun.root / "copy")
+        os.sync()
+        time.sleep(SETTLED)
+        longest_stall(contrun, run)
+        whole = timed_snapshot(contrun, run)
+        stall, partial = longest_stall(contrun, run), 0
+        if count >= 100:
+            rewrite(exp, count // 100, size)
+            time.sleep(SETTLED)
+            partial = timed_snapshot(contrun, run)
+        results.append((plain, whole, stall, partial))
+    contrun("stop", run)
+    contrun("rm", run, "-y")
+    plain, whole, _, partial = map(statistics.median, zip(*results, strict=True))
+    cells = [f"{count:,} file{'s' * (count > 1)}", f"{plain:.2f} s", f"{whole:.2f} s", f"{whole / plain:.2f}"]
+    cells.append(f"{max(one[2] for one in results) * 1000:.0f} ms")
+    cells += [f"{partial:.2f} s", f"{partial / plain:.2f}"] if partial else ["-", "-"]
+    return f"| {' | '.join(cells)} |"
+
+
+def rewrite(folder, count, size):
+    block = os.urandom(min(size, 16 << 20))
+    for number in range(count):
+        with (folder / f"shard{number}.dat").open("wb") as file:
+            for _ in range(size // len(block)):
+                file.write(block)
+    os.sync()
+
+
+def timed_snapshot(contrun, run):
+    """From the first look at the files until the durable checkpoint is journalled."""
+    checkpoint = contrun("checkpoint", run).stdout.strip()
+    event = Home(contrun.home).run(run).state().latest("checkpoint")
+    assert event["id"] == checkpoint and time.time() - event["at"] < SETTLED, json.dumps(event)
+    return event["at"] - event["created"]
+
+
+def longest_stall(contrun, run):
+    flag = contrun.path(run) / "report"
+    flag.touch()
+    eventually(lambda: not flag.exists())
+    time.sleep(0.2)
+    return float(contrun.logs(run, "-n", 1).split()[1])
+
+
+def restart_gaps(contrun, keys, crashes):
+    command = f"""read now _ < /proc/uptime; echo "up $now"; mkdir -p exp
+    echo "step ${{CONTRUN_ATTEMPT}}0"; echo "step ${{CONTRUN_ATTEMPT}}1"; echo $CONTRUN_ATTEMPT > exp/state
+    sleep 2; read now _ < /proc/uptime; echo "down $now"; [ $CONTRUN_ATTEMPT -gt {crashes} ]"""
+    run = contrun.up(command=command, checkpoint={"paths": ["exp"]}, resume={"delay": f"{DELAY}s"}, **keys)
+    contrun.wait(run)
+    lines = [line.split() for line in contrun.logs(run).splitlines()]
+    ups, downs = ([float(line[1]) for line in lines if line[0] == word] for word in ("up", "down"))
+    return [up - down - DELAY for down, up in zip(downs, ups[1:], strict=False)]
+
+
+if __name__ == "__main__":
+    main()

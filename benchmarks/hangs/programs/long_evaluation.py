@@ -1,0 +1,5 @@
+from training import PATIENCE, compute, train
+
+train()
+compute(12 * PATIENCE)
+train(5)

@@ -1,0 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from training import train
+
+train()
+pool = ThreadPoolExecutor(1)
+pool.submit(lambda: pool.submit(int).result()).result()  # stuck

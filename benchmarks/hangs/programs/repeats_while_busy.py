@@ -1,0 +1,8 @@
+import time
+
+from training import PATIENCE, compute, train
+
+train()
+for _ in range(24):
+    print(time.strftime("%H:%M:%S"), "still compiling")
+    compute(PATIENCE / 2)

@@ -1,0 +1,7 @@
+import subprocess
+
+from training import PATIENCE, train
+
+train()
+subprocess.check_output(f"sleep {5 * PATIENCE} | cat", shell=True)
+train(5)

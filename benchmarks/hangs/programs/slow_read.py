@@ -1,0 +1,10 @@
+import sys
+import time
+
+from training import PATIENCE, train
+
+train()
+with open(sys.executable, "rb", buffering=0) as corpus:
+    for _ in range(int(60 * PATIENCE)):
+        corpus.read(512)
+        time.sleep(0.2)

@@ -1,0 +1,9 @@
+import os
+import time
+
+from training import train
+
+open("build.lock", "w").close()
+train()
+while os.path.exists("build.lock"):
+    time.sleep(0.1)  # stuck

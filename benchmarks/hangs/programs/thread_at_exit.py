@@ -1,0 +1,13 @@
+import queue
+import threading
+
+from training import train
+
+
+def upload():
+    queue.Queue().get()  # stuck
+
+
+threading.Thread(target=upload).start()
+train()
+print("training finished")
