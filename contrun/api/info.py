@@ -131,7 +131,7 @@ def _describe(run: Run, state: RunState, queue: Mapping[str, Any]) -> RunInfo:
         checkpoints=tuple(
             CheckpointInfo(one.id, one.kind, format_time(one.created), one.step) for one in state.checkpoints
         ),
-        progress=_progress(run.live() if state.attempts else {}, state.state == "running"),
+        progress=_progress(run.live() if state.attempts else {}, state),
         submission=record.submission,
         params=record.spec.get("params", {}),
         created=format_time(record.created),
@@ -161,10 +161,15 @@ def _attempt(attempt: Attempt) -> AttemptInfo:
     )
 
 
-def _progress(live: Mapping[str, Any], running: bool) -> Progress:
+def time_left(live: Mapping[str, Any], state: RunState) -> float | None:
+    """Seconds at the present pace. A job that has stopped moving has none."""
+    moving = state.state == "running" and not state.warnings.keys() & {"hang", "quiet", "paused"}
+    return live.get("eta") if moving else None
+
+
+def _progress(live: Mapping[str, Any], state: RunState) -> Progress:
     loss = "nan" if live.get("nan") else live.get("loss")
     if isinstance(loss, float) and loss - loss != 0:
         loss = str(loss)
     counters = (live.get("step"), live.get("total"), live.get("epoch"), live.get("epochs"))
-    left = live.get("eta") if running else None
-    return Progress(*counters, loss, left, _time(live.get("last_progress")))
+    return Progress(*counters, loss, time_left(live, state), _time(live.get("last_progress")))

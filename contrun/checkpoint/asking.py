@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from contrun.checkpoint import kept
 from contrun.checkpoint.keeper import NOT_CONFIGURED, REQUEST, Taken, take_at_rest
 from contrun.checkpoint.pulse import while_moving
 from contrun.checkpoint.snapshot import NotYet
@@ -64,7 +65,10 @@ def _take_here(run: Run) -> Taken:
             raise Busy(f"run {run.label} has just been resumed", "try again in a moment")
         for request in requests.pending(run, REQUEST):
             request.done()
-        job = job_of(run, next(attempt for attempt in reversed(state.attempts) if attempt.started))
+        last = next(attempt for attempt in reversed(state.attempts) if attempt.started)
+        if run.spec.checkpoint and run.spec.checkpoint.commit:
+            kept.notice_removal(writer, last)
+        job = job_of(run, last)
         try:
             taken = while_moving("the checkpoint", lambda pulse: take_at_rest(writer, job, "request", pulse))
         except NotYet as busy:

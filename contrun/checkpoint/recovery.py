@@ -63,12 +63,12 @@ class Recovery:
 
     def _target(self) -> tuple[CheckpointEntry | None, bool]:
         """The checkpoint to go back to, and whether the user chose it."""
-        state, decision = self.state, self.state.attempts[-1].decision
-        if state.reopened_after == len(state.attempts) and state.reopened_from:
-            return shelf.find(self.run, state, state.reopened_from), True
-        begun = state.latest("restoring")
-        named = begun["id"] if begun and begun["number"] == self.number else decision and decision.restore
-        return next((one for one in state.checkpoints if one.id == named), None), False
+        named = shelf.way_back(self.state)
+        if named is None:
+            return None, False
+        if named.chosen:
+            return shelf.find(self.run, self.state, named.reference), True
+        return next((one for one in self.state.checkpoints if one.id == named.reference), None), False
 
     def _candidates(self, first: CheckpointEntry | None) -> list[CheckpointEntry]:
         """`first` or the newest, and then the good ones before it."""

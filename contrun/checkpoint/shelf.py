@@ -7,7 +7,7 @@ import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from contrun.checkpoint import retention
 from contrun.checkpoint.manifest import Damaged, Manifest
@@ -43,6 +43,22 @@ def find(run: Run, state: RunState, reference: str) -> CheckpointEntry:
 
 def newest_good(state: RunState) -> CheckpointEntry | None:
     return next(filter(retention.is_good, reversed(state.checkpoints)), None)
+
+
+class WayBack(NamedTuple):
+    reference: str
+    chosen: bool  # by the user, with `resume --from`
+
+
+def way_back(state: RunState) -> WayBack | None:
+    """The checkpoint that the next attempt must go back to, if one is named."""
+    if state.reopened_after == len(state.attempts) and state.reopened_from:
+        return WayBack(state.reopened_from, True)
+    begun = state.latest("restoring")
+    if begun and begun["number"] == len(state.attempts) + 1:
+        return WayBack(begun["id"], False)
+    decision = state.last.decision if state.last else None
+    return WayBack(decision.restore, False) if decision and decision.restore else None
 
 
 def stored(run: Run, entry: CheckpointEntry | None) -> tuple[Path, Manifest] | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from contrun.api.info import waiting_reason
+from contrun.api.info import time_left, waiting_reason
 from contrun.diagnose import findings
 from contrun.diagnose.card_pattern import card_pattern
 from contrun.diagnose.explanation import AttemptStory, Explanation
@@ -158,7 +158,7 @@ def _running(found: Explanation, run: Run, state: RunState, attempt: Attempt, no
     figures = (
         (reached := progress_words(seen)) and f"at {reached}",
         loss is not None and f"loss {loss:g}",
-        live.get("eta") and f"about {format_duration(live['eta'])} left",
+        (left := time_left(live, state)) and f"about {format_duration(left)} left",
     )
     summary = ", ".join(part for part in figures if part) or f"attempt {attempt.number} has shown no step yet"
     progress = live.get("last_progress")

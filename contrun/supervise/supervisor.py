@@ -157,9 +157,9 @@ class Supervisor:
                 raise
             except ContrunError as error:
                 context.warn("ownership", error.message)
-        saved = not (here and attempt.started and context.spec.checkpoint and self._save(attempt))
-        if here and attempt.started and not (committing and saved):
-            results = job.only_results(last=not saved or self._decide().action == "finish")
+            saved = context.spec.checkpoint is None or self._try_saving(attempt) is None
+            if not (committing and saved):
+                results = job.only_results(last=not saved or self._decide().action == "finish")
         if results:
             container = (attempt.container or "")[:12]
             context.warn(
@@ -171,7 +171,7 @@ class Supervisor:
             job.remove()
         context.record("cleared", number=attempt.number, kept=bool(results))
 
-    def _save(self, attempt: Attempt) -> Exception | None:
+    def _try_saving(self, attempt: Attempt) -> Exception | None:
         """Take the closing checkpoint, or return what kept it from being taken."""
         from contrun.checkpoint.keeper import after_attempt
 
@@ -192,20 +192,19 @@ class Supervisor:
 
     def _commit_kept(self) -> None:
         """Commit a container that was kept with the newest saves. Lack of room is waited out."""
+        from contrun.checkpoint import kept, shelf
         from contrun.checkpoint.room import is_lacking
 
         last, settings = self._state.last, self._context.spec.checkpoint
         if not (last and last.kept and last.host == host_name() and settings and settings.commit):
             return
-        begun = self._state.latest("restoring")
-        chosen = self._state.reopened_after == last.number and self._state.reopened_from
-        if chosen or (begun and begun["number"] > last.number) or (last.decision and last.decision.restore):
-            return  # the next attempt goes back to an earlier checkpoint
+        kept.notice_removal(self._context, last)
+        if not last.kept or shelf.way_back(self._state):
+            return
         began = time.monotonic()
-        if (error := self._save(last)) is None:
+        if (error := self._try_saving(last)) is None:
             job_of(self._run, last).remove()
-            self._context.record("cleared", number=last.number, kept=False)
-            self._context.warn(f"kept-{last.number}", None)
+            kept.strike_off(self._context, last)
         elif is_lacking(error):
             self._nap(10 * (time.monotonic() - began))  # each try may write until the disk is full
             raise NoAnswer(f"there is no room to commit what attempt {last.number} saved in its container")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from contrun.api.info import waiting_reason
+from contrun.api.info import time_left, waiting_reason
 from contrun.errors import ContrunError
 from contrun.machine import host_name
 from contrun.store.outcome import State
@@ -76,7 +76,7 @@ def glance(run: Run, state: RunState, queue: Mapping[str, Any]) -> Glance:
         step=live.get("step"),
         total=live.get("total"),
         loss=float("nan") if live.get("nan") else live.get("loss"),
-        left=live.get("eta") if state.state == "running" else None,
+        left=time_left(live, state),
         gpus=len(gpus),
         cards=tuple(live.get("cards") or ()) if last and gpus == last.gpus else (),
         moved=live.get("last_progress"),

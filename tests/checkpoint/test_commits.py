@@ -93,6 +93,20 @@ def test_a_lost_container_brings_back_the_last_pair(contrun):
     assert restored(contrun, run, pair) == {"tmp/state": b"1", "exp/state": b"1"}
 
 
+@pytest.mark.parametrize("pruned", [False, True], ids=["still there", "pruned"])
+def test_turning_commits_on_takes_up_a_kept_container(contrun, pruned):
+    command = 'echo "inside: $(cat /state)."; printf 1 > /state; echo "attempt $CONTRUN_ATTEMPT"; sleep 600'
+    run = contrun.up(command=command, image=BUSYBOX, user="root")
+    contrun.wait_for_log(run, "attempt 1")
+    contrun("stop", run)
+    warned(contrun, run, "which is kept")
+    if pruned:
+        contrun.engine.client.api.remove_container(contrun.inspect(run)["attempts"][0]["container"])
+    contrun("resume", run, "--set", "checkpoint.commit=true")
+    assert f"inside: {'' if pruned else 1}.\nattempt 2" in contrun.wait_for_log(run, "attempt 2")
+    assert ["removed outside" in one for one in contrun.inspect(run)["warnings"]] == [True] * pruned
+
+
 def test_a_torn_file_in_paths_takes_the_container_back_with_it(contrun):
     run, exp = start(contrun, {"commit": True}, command=REPORTING, image=BUSYBOX)
     write(exp, {"model.pt": TORCH})

@@ -55,6 +55,17 @@ def test_notify_and_off_warn_but_never_end_the_job(host_contrun):
         assert host_contrun.inspect(run)["state"] == "running"
 
 
+def test_a_stalled_job_shows_no_time_left(host_contrun):
+    steps = 'until [ -e stall ]; do n=$((n+1)); echo "step $n/1000000"; sleep 0.1; done'
+    run = start(host_contrun, "job", f"{steps}; {DEADLOCK.partition('done; ')[2]}", action="notify")
+    host_contrun.wait_for(run, lambda record: record["progress"]["seconds_left"])
+    (host_contrun.path(run) / "stall").touch()
+    assert warned(host_contrun, run, "looks hung")["progress"]["seconds_left"] is None
+    header, row, *_ = (line.split() for line in host_contrun("ps").stdout.splitlines())
+    assert row[header.index("LEFT")] == "-"
+    assert " left" not in host_contrun("why", run).stdout.partition("\n")[0]
+
+
 def test_nan_ends_an_attempt_even_between_two_ticks(host_contrun):
     brief = f"{STEPS}; for n in 5 6 7 8; do echo step $n loss nan; done"
     lasting = start(host_contrun, "lasting", NAN)
