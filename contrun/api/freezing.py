@@ -54,7 +54,7 @@ def freeze_code(
 
 
 def _copy(source: Path, target: Path) -> dict[str, Any]:
-    from contrun.code.freeze import thaw
+    from contrun.code.thaw import thaw
 
     thaw(source, target)
     return _describe(target, read_json(source.with_suffix(".json")) or {})

@@ -2,17 +2,29 @@
 
 import posixpath
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 _LOG_SUFFIX = re.compile(r"\.(log(\.\d+)?|out|err|csv|tsv|jsonl|ndjson)$|^(log|stdout|stderr)$", re.I)
 _LOG_WORD = re.compile(r"(^|[^a-z])(logs?|metrics?|history|loss(es)?|stdout|stderr)([^a-z]|$)", re.I)
 _BINARY_LOG = re.compile(r"\.tfevents\.|^run-\w+\.wandb$")
-_STATE_SUFFIX = re.compile(
-    r"\.(pt|pth|ckpt|bin|safetensors|h5|hdf5|keras|npz|npy|pkl|pickle|joblib|msgpack|mdl|nnet|raw|index|meta"
-    r"|data-\d+-of-\d+|distcp|metadata|params|pdparams|pdopt|caffemodel|solverstate|t7|tar|zip|onnx|gguf)$",
+_MODEL_SUFFIX = re.compile(
+    r"\.(pt|pth|ckpt|safetensors|keras|mdl|nnet|index|meta|data-\d+-of-\d+|distcp|metadata|params|pdparams"
+    r"|pdopt|caffemodel|solverstate|t7|onnx|gguf)$",
     re.I,
 )
+_DATA_SUFFIX = re.compile(r"\.(bin|h5|hdf5|npz|npy|pkl|pickle|joblib|msgpack|raw|tar|zip)$", re.I)
+_SOURCE = re.compile(r"\.(py|sh|pl|ipynb|c|cc|cpp|cu|h)$")
+_SETTINGS = re.compile(
+    r"\.(ya?ml|toml|ini|cfg|conf|gin|md)$|(?<![a-z])(config|h(yper)?params|args|summary)\.(json|txt|pkl)$",
+    re.I,
+)
+_MEDIA = re.compile(r"\.(png|jpe?g|gif|bmp|tiff?|webp|svg|pdf|html|wav|flac|mp[34]|ogg|avi|webm|ply)$", re.I)
+_RESULT_WORD = re.compile(
+    r"(?<![a-z])(pred(s|ictions?)?|samples?|results?|metrics|scores|history|losses|logits)(?![a-z])", re.I
+)
+_RESULT_FOLDER = re.compile(r"/(\w+[-_])?(samples|preds|predictions|plots|figures|images)/[^/]*$", re.I)
 _STATE_WORD = re.compile(r"ckpt|checkpoint|snapshot|model|weight|optim|sched|scaler|state|rng|param", re.I)
 _TEMPORARY = re.compile(r"[._-](tmp|temp|part|partial|incomplete)([._-]?[0-9a-f]*)$|\.tempstate|^\.?tmp[-_]")
 _STEP = r"(?:checkpoint|ckpt|chkpt|snapshot|step|epoch|iter|iteration|update|save)s?[-_=.]?"
@@ -41,6 +53,11 @@ class Save(NamedTuple):
     @property
     def numbered(self) -> bool:
         return self.tag.isdigit()
+
+    @property
+    def home(self) -> str:
+        """The folder that holds this save and those before it."""
+        return posixpath.dirname(self.folder) if self.whole_folder else self.folder
 
 
 @lru_cache(maxsize=4096)
@@ -102,16 +119,73 @@ def has_state_word(path: str) -> bool:
 
 
 def is_weights(path: str) -> bool:
-    return bool(_STATE_SUFFIX.match(path, max(path.rfind("."), 0)))
+    return _ends(_MODEL_SUFFIX, path) or _ends(_DATA_SUFFIX, path)
+
+
+def _ends(suffix: re.Pattern[str], path: str) -> bool:
+    return bool(suffix.match(path, max(path.rfind("."), 0)))
+
+
+def is_best(path: str) -> bool:
+    """A copy of the best model so far, which is written only now and then."""
+    return any(word.lower() == "best" for word in _TAG.findall(path.rpartition("/")[2]))
+
+
+def is_source(path: str) -> bool:
+    return _ends(_SOURCE, path)
+
+
+def is_input(path: str) -> bool:
+    """Source code or settings, even if named `model.py` or `model_config.json`."""
+    return is_source(path) or bool(_SETTINGS.search(path.rpartition("/")[2]))
+
+
+def is_result(path: str) -> bool:
+    """Pictures, samples and predictions, which no job resumes from."""
+    if _ends(_MEDIA, path):
+        return True
+    if _ends(_MODEL_SUFFIX, path) or has_state_word(path):
+        return False
+    return bool(_RESULT_WORD.search(path.rpartition("/")[2]) or _RESULT_FOLDER.search(path))
 
 
 def is_state(path: str) -> bool:
     """Whether this looks like part of a save, rather than a picture, a config or a status file."""
     if not (is_weights(path) or has_state_word(path) or save_of(path).numbered):
         return False
-    return not (is_log(path) or is_pointer(path) or is_temporary(path))
+    if is_log(path) or is_pointer(path) or is_temporary(path) or is_result(path):
+        return False
+    return not is_input(path) or save_of(path).whole_folder
+
+
+def likeness(path: str) -> int:
+    """How surely a state file holds the model: from 3, for `last.pt`, to 1, for `100.txt`."""
+    named = has_state_word(path) or bool(_STATE_WORD.search(posixpath.basename(posixpath.dirname(path))))
+    if _ends(_MODEL_SUFFIX, path) or (named and is_weights(path)):
+        return 3
+    return 2 if has_state_word(path) or is_weights(path) else 1
+
+
+def leading(times: Mapping[str, float], began: float) -> list[str]:
+    """Of files with the times of their writing, those that the job most likely resumes from.
+
+    One from the first half of the run, such as a vocabulary, is no part of its regular saves.
+    """
+    state = [path for path in times if is_state(path)]
+    state = [path for path in state if not is_best(path)] or state
+    if not state:
+        return [path for path in times if not is_result(path)]
+    newest = max(times[path] for path in state)
+    recent = [path for path in state if times[path] >= min((began + newest) / 2, newest)]
+    surest = max(map(likeness, recent))
+    return [path for path in recent if likeness(path) == surest]
 
 
 def series(path: str) -> str:
     """The same text for `model-5.pt` and `model-10.pt`."""
     return re.sub(r"\d+", "#", path)
+
+
+def natural(path: str) -> list[str]:
+    """A key that sorts `model-5.pt` before `model-10.pt`."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]

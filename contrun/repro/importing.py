@@ -17,7 +17,8 @@ from contrun import __version__
 from contrun.checkpoint import restore
 from contrun.checkpoint.manifest import Damaged
 from contrun.checkpoint.pulse import Pulse
-from contrun.code.freeze import Frozen, thaw, tree_hash
+from contrun.code.freeze import Frozen, tree_hash
+from contrun.code.thaw import thaw
 from contrun.errors import ContrunError, UsageError
 from contrun.machine import host_name
 from contrun.records import to_data

@@ -134,11 +134,14 @@ class Supervisor:
         if not (run.spec.code and run.spec.code.live):
             run.work.mkdir(exist_ok=True)
         if code and (laid is None or laid["folder"] != code.name):
-            from contrun.code.freeze import thaw
+            from contrun.code.thaw import thaw
 
             earlier = code.with_name(laid["folder"]) if laid else run.frozen_code()
             replacing = earlier != code and bool(self._state.attempts)
-            thaw(code, run.work, replacing, earlier if replacing else None)
+            left_out = thaw(code, run.work, replacing, earlier if replacing else None)
+            named = ", ".join(left_out[:3]) + (f" and {len(left_out) - 3:,} more" if left_out[3:] else "")
+            text = f"--code left out {named}, so as not to replace or outdate what the job has written"
+            self._context.warn("code-left-out", text if left_out else None)
             self._context.record("thawed", folder=code.name)
 
     def _clear(self, attempt: Attempt) -> None:

@@ -9,8 +9,9 @@ import sys
 
 import pytest
 
-from contrun.code.freeze import Frozen, freeze, thaw, tree_hash
+from contrun.code.freeze import Frozen, freeze, tree_hash
 from contrun.code.git import MAX_PATCH
+from contrun.code.thaw import thaw
 from contrun.errors import ContrunError
 from contrun.records import from_data, to_data
 
@@ -124,7 +125,7 @@ def test_a_full_disk_leaves_nothing_behind(tree, small_disk):
 KILLED_AT = """
 import os, sys
 from pathlib import Path
-from contrun.code.freeze import thaw
+from contrun.code.thaw import thaw
 
 frozen, root = map(Path, sys.argv[1:])
 for step in range(1000):
