@@ -13,6 +13,7 @@ from contrun.errors import UsageError
 from contrun.machine import host_name
 from contrun.store.durable import read_json
 from contrun.store.run import Run
+from contrun.store.state import RunState
 from contrun.store.writer import Writer
 from contrun.text import printable
 from contrun.views import config
@@ -81,12 +82,17 @@ def _announce(writer: Writer) -> None:
             writer.record("announced", key=item.key, sent=footer is not None)
         if footer is not None:
             label = " ".join([run.label, *map("=".join, run.spec.params.items())])
-            _send(run, label, item, f"contrun why {run.id}", footer)
+            _send(run, label, item, f"contrun why {run.id}", _may_be_withdrawn(state), footer)
     if in_sweep and state.finished:
-        _announce_sweep(run, siblings)
+        _announce_sweep(run, siblings, _may_be_withdrawn(state))
 
 
-def _announce_sweep(run: Run, siblings: Sequence[str]) -> None:
+def _may_be_withdrawn(state: RunState) -> bool:
+    """A run that can't start is removed by the `up` that waits for it, which shows the error itself."""
+    return state.state == "failed" and state.cause in ("start_failed", "gpu_unsupported")
+
+
+def _announce_sweep(run: Run, siblings: Sequence[str], withdrawable: bool) -> None:
     from contrun.views import news
     from contrun.views.glance import glances
 
@@ -95,7 +101,7 @@ def _announce_sweep(run: Run, siblings: Sequence[str]) -> None:
         return
     item = news.of_sweep(glances(map(run.home.run, siblings)))
     if item and _claim(run, item.key):
-        _send(run, f"The sweep {run.record.name}", item, f"contrun ps {run.record.name}")
+        _send(run, f"The sweep {run.record.name}", item, f"contrun ps {run.record.name}", withdrawable)
 
 
 def _allowance(run: Run, kind: str, in_sweep: bool) -> str | None:
@@ -118,7 +124,7 @@ def _claim(run: Run, name: str) -> bool:
     return True
 
 
-def _send(run: Run, subject: str, item: "News", command: str, footer: str = "") -> None:
+def _send(run: Run, subject: str, item: "News", command: str, withdrawable: bool, footer: str = "") -> None:
     from contrun.redact import redactor
     from contrun.supervise.spawn import detach
 
@@ -130,6 +136,7 @@ def _send(run: Run, subject: str, item: "News", command: str, footer: str = "") 
         "title": printable(redact(f"{subject} {item.title}"))[:_LINE],
         "body": "\n".join(line[0].upper() + line[1:] if line is lines[0] else line for line in lines if line),
         "kinds": item.kinds,
+        "unless_removed": str(run.path) if withdrawable else None,
         "urls": private.notify,
         "config": str(config.path(private.environment)),
     }

@@ -18,6 +18,7 @@ from contrun.views import config
 DEADLINE = 90
 _PAUSES = (2, 10, 30)
 _REFUSAL_SECONDS = 3.0
+_REMOVAL_SECONDS = 10.0
 
 logging.getLogger("apprise").disabled = True  # its messages quote URLs and tokens
 
@@ -63,6 +64,13 @@ def deliver(
             yield f"Apprise raised {type(error).__name__}"
 
 
+def _is_soon_removed(folder: Path) -> bool:
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while folder.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return not folder.exists()
+
+
 def main() -> None:
     signal.alarm(DEADLINE + 30)  # for whatever no other deadline covers, such as a stalled home folder
     letter = json.load(sys.stdin)
@@ -77,6 +85,8 @@ def main() -> None:
         settings = config.Config()
     kinds = set(letter["kinds"])
     if settings.notify_on is not None and kinds.isdisjoint(settings.notify_on):
+        return
+    if letter["unless_removed"] and _is_soon_removed(Path(letter["unless_removed"])):
         return
     level = "failure" if "failure" in kinds else "success" if kinds == {"success"} else "warning"
     urls = list(dict.fromkeys([*letter["urls"], *settings.notify]))

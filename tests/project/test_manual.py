@@ -147,6 +147,11 @@ def test_every_command_is_in_the_docs():
     assert [name for name in COMMANDS if not re.search(rf"(`|contrun ){name}\b", text)] == []
 
 
+def test_no_page_holds_a_placeholder():
+    pages = [REPO / "README.md", *REPO.glob("docs/*.md")]
+    assert [page.name for page in pages if re.search(r"(?m)^[A-Z_]{4,}$|\bTODO\b", page.read_text())] == []
+
+
 def test_every_link_leads_somewhere():
     def check(link):
         page, target = link

@@ -64,6 +64,13 @@ def test_a_hang_arrives_with_its_file_and_line_and_no_secret_leaks(host_contrun,
     assert holding == ["private.json"]
 
 
+def test_a_refusal_that_up_has_shown_is_not_sent(contrun, webhook):
+    refused = contrun("up", contrun.spec(command="true", setup="false", notify=[webhook.url]), code=1)
+    assert "setup" in refused.stderr
+    eventually(lambda: not senders(contrun) and not contrun.processes())
+    assert webhook.messages == []
+
+
 def test_a_spec_that_holds_a_url_stays_out_of_the_frozen_code(host_contrun, webhook):
     host_contrun.write("train.py", "")
     run = host_contrun.up(command="ls", code=".", notify=[webhook.url])
