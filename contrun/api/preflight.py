@@ -12,6 +12,7 @@ from contrun.errors import ContrunError
 from contrun.runtime import engine
 from contrun.spec.model import Spec
 from contrun.store.home import Home
+from contrun.store.run import Run
 
 if TYPE_CHECKING:
     from contrun.runtime.image import Image
@@ -77,6 +78,18 @@ def _check_docker(
             checked.images[name] = image.find(home, endpoint, name)
         if found := checked.images.get(name or ""):
             checked.warnings += request.check_shell(spec, found)
+
+
+def refuse_missing_folders(run: Run, spec: Spec) -> None:
+    """For a run that is started again, perhaps long after or on another machine."""
+    for volume in spec.volumes:
+        if not volume.named and not os.path.exists(volume.source):
+            raise ContrunError(
+                f"{run.label} mounts {volume.source}, which is not there",
+                f"put it there, or name all its volumes anew: --set 'volumes=[FOLDER:{volume.target}]'",
+            )
+    if spec.code and spec.code.live and not os.path.isdir(spec.code.path):
+        raise ContrunError(f"{run.label} worked live in {spec.code.path}, which is not there", "put it there")
 
 
 def checkpoint_folders(spec: Spec, own_work: Path) -> list[Path]:

@@ -37,6 +37,9 @@ def resume(
 
             checkpoint = find(run, state, checkpoint).id
         new_image = (spec.image, spec.build, spec.setup) != (run.spec.image, run.spec.build, run.spec.setup)
+        if new_image:
+            _refuse_image_under_commits(run, spec, state)
+        preflight.refuse_missing_folders(run, spec)
         checked = preflight.check(run.home, [spec], None if new_image else state.image, run.record.engine)
         preflight.refuse_shared_checkpoints(run.home, [spec], but_for=run.id)
         notes = list(checked.warnings)
@@ -107,6 +110,15 @@ def _amended(run: Run, overrides: Sequence[str]) -> Spec:
             f"`{key}` can't be changed in a run that has begun", "start a new run with `contrun up`"
         )
     return new
+
+
+def _refuse_image_under_commits(run: Run, spec: Spec, state: RunState) -> None:
+    if spec.checkpoint and spec.checkpoint.commit and any(one.kind == "commit" for one in state.checkpoints):
+        raise UsageError(
+            f"{run.label} goes on from a commit of its container, so it can't take another image or `setup`",
+            "install what it lacks at the start of `command`, as `user: root`, and the next commit keeps it; "
+            "or start a new run with `contrun up`",
+        )
 
 
 def _refuse_spent_time(run: Run, spec: Spec, state: RunState) -> None:

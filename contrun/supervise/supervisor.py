@@ -25,6 +25,7 @@ from contrun.views.notify import announce
 
 _LIVE_SECONDS = 1.0
 _RESERVE_SECONDS = 60.0
+_FAILING_PATIENCES = 5
 
 
 class Supervisor:
@@ -34,6 +35,7 @@ class Supervisor:
         self._published: dict[str, object] = {}
         self._announced: dict[str, str] = {}
         self._published_at = self._reserved_at = float("-inf")
+        self._failing_since: float | None = None
 
     def run(self) -> None:
         while self._state.gpus is not None:
@@ -43,14 +45,34 @@ class Supervisor:
                     self._context.journal.reserve()
                 self._step()
                 self._context.warn("waiting", None)
+                self._failing_since = None
             except NoAnswer as error:
                 self._hold_on(error.message)
-            except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                    raise
-                self._hold_on(f"the disk that holds {error.filename or self._run.path} is full")
+            except Exception as error:
+                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    self._hold_on(f"the disk that holds {error.filename or self._run.path} is full")
+                elif self._state.last and not self._state.last.cleared:
+                    raise  # a fresh supervisor takes over the job
+                else:
+                    self._fail_between_attempts(error)
         self._publish()
         self._seat.leave()
+
+    def _fail_between_attempts(self, error: Exception) -> None:
+        """It may pass, as when a mount comes back. If it doesn't, the run must not hold its GPUs for ever."""
+        words = str(error) if isinstance(error, OSError | ContrunError) else repr(error)
+        obstacle, now = f"its next attempt can't be prepared: {words}", time.monotonic()
+        if self._failing_since is None:
+            self._failing_since = now
+            logger.opt(exception=error).error("{}", obstacle)
+        if self._context.requests("stop"):
+            self._context.warn("waiting", None)
+            finish_stopped(self._context)
+        elif now - self._failing_since > _FAILING_PATIENCES * self._context.spec.watchdog.patience:
+            self._context.warn("waiting", None)
+            finish(self._context, "failed", obstacle, "start_failed")
+        else:
+            self._hold_on(obstacle)
 
     def _hold_on(self, obstacle: str) -> None:
         if self._state.warnings.get("waiting") != f"waiting, as {obstacle}":
