@@ -9,7 +9,6 @@ from contrun.checkpoint import names
 from contrun.checkpoint.manifest import Manifest, Stored
 from contrun.checkpoint.tree import Entry, Listing
 
-_SOURCE = re.compile(r"\.(py|sh|pl|ipynb|c|cc|cpp|cu|h)$")
 _LONGEST_SAVE = 120
 
 
@@ -47,7 +46,9 @@ def resumes_alike(listing: Listing, manifest: Manifest) -> bool:
     )
 
 
-def displaced(listing: Listing, manifest: Manifest, damaged: Collection[str], span: Span) -> dict[str, str]:
+def displaced(
+    listing: Listing, manifest: Manifest, damaged: Collection[str], span: Span, code: Collection[str] = ()
+) -> dict[str, str]:
     """The live files that must make way for the checkpoint, and why.
 
     Logs stay, as do code, the user's own edits and whatever is older than the checkpoint.
@@ -56,9 +57,8 @@ def displaced(listing: Listing, manifest: Manifest, damaged: Collection[str], sp
     for path, entry in listing.items():
         stored = manifest.files.get(path)
         in_a_save = names.save_of(path, entry.kind == "folder").whole_folder
-        users = entry.kind == "file" and (
-            _SOURCE.search(path) or (span.edited_since(entry) and not names.is_state(path))
-        )
+        edited = span.edited_since(entry) and not names.is_state(path)
+        users = path in code or (entry.kind == "file" and (names.is_source(path) or edited))
         if path in damaged:
             found[path] = "is damaged"
         elif users and not in_a_save:
@@ -85,9 +85,7 @@ def half_saved(listing: Listing, manifest: Manifest, span: Span) -> dict[str, st
         and not names.save_of(path).tag
     }
     for optimizer in (path for path in overwritten if "optim" in posixpath.basename(path).lower()):
-        for model in (
-            path for path in overwritten if re.search("model|weight", posixpath.basename(path), re.I)
-        ):
+        for model in _models_of(optimizer, overwritten):
             before = abs(overwritten[model].modified - overwritten[optimizer].modified) / 1e9
             if names.save_of(model) != names.save_of(optimizer) or before > _LONGEST_SAVE:
                 continue
@@ -101,6 +99,17 @@ def half_saved(listing: Listing, manifest: Manifest, span: Span) -> dict[str, st
     return found
 
 
+def _models_of(optimizer: str, paths: Collection[str]) -> list[str]:
+    """Not a description of the model, such as `model.json` beside `optimizer.pt`."""
+    suffix = posixpath.splitext(optimizer)[1]
+    return [
+        path
+        for path in paths
+        if re.search("model|weight", posixpath.basename(path), re.I)
+        and (path.endswith(suffix) or (names.is_weights(path) and names.is_weights(optimizer)))
+    ]
+
+
 def needs_checkpoint(listing: Listing, damaged: Collection[str], manifest: Manifest, span: Span) -> bool:
     """Not while an earlier numbered save is still there, as the live files then lose less."""
     saves = manifest.saves
@@ -110,14 +119,15 @@ def needs_checkpoint(listing: Listing, damaged: Collection[str], manifest: Manif
             return True
     # Or the job removed its old save before it had written the new one.
     sound = {path: entry for path, entry in listing.items() if entry.size and path not in damaged}
-    if any(names.is_weights(path) and span.wrote(entry) for path, entry in sound.items()):
+    times = {path: time for path, time in manifest.times.items() if manifest.files[path].entry.size}
+    needed = names.leading(times, span.began)
+    if not needed or set(map(names.series, needed)) & set(map(names.series, sound)):
         return False
-    needed = {
-        names.series(path)
-        for path in list(filter(names.is_weights, saves)) or saves
-        if manifest.files[path].entry.size
-    }
-    return bool(needed) and not needed & set(map(names.series, sound))
+    known, least = set(map(names.series, times)), max(names.likeness(needed[0]), 2)
+    renamed = (path for path, entry in sound.items() if span.wrote(entry) and names.series(path) not in known)
+    return not any(
+        names.is_state(path) and names.likeness(path) >= least and not names.is_best(path) for path in renamed
+    )
 
 
 def replacements(damaged: Collection[str], manifest: Manifest) -> set[str]:

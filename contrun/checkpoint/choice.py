@@ -29,18 +29,18 @@ def _matches(parts: list[str], pattern: list[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
-def newest_match(listing: Listing, unsound: Collection[str], pattern: str | None) -> str | None:
-    """Without a pattern, any file but logs will do, and one that looks like a save comes first."""
+def newest_match(
+    listing: Listing, unsound: Collection[str], pattern: str | None, began: float = 0
+) -> str | None:
+    """Without a pattern, any file but logs and results will do, and a model comes first."""
     files = [path for path, entry in listing.items() if entry.kind != "folder" and path not in unsound]
     times: dict[str, int] = {}
     if pattern is None:
-        usable = [path for path in files if _may_be_a_save(path, listing)]
-        for path in [path for path in usable if names.is_state(path)] or usable:
+        usable = {path: listing[path].modified / 1e9 for path in files if _may_be_a_save(path, listing)}
+        for path in names.leading(usable, began):
             save = names.save_of(path)
             match = save.folder if save.whole_folder else _prefix(path, listing)
             times[match] = max(times.get(match, 0), listing[path].modified)
-        # A copy of the best model so far is written last, but is no place to go on from.
-        times = {path: time for path, time in times.items() if names.save_of(path).tag != "best"} or times
     else:
         wanted = pattern.split("/")
         for path in files:
@@ -49,7 +49,7 @@ def newest_match(listing: Listing, unsound: Collection[str], pattern: str | None
                     exact = pattern.endswith((".index", ".meta"))
                     match = match if exact else _prefix(match, listing)
                     times[match] = max(times.get(match, 0), listing[path].modified)
-    return max(times, key=lambda path: (times[path], _natural(path)), default=None)
+    return max(times, key=lambda path: (times[path], names.natural(path)), default=None)
 
 
 def _may_be_a_save(path: str, listing: Listing) -> bool:
@@ -67,7 +67,3 @@ def _prefix(path: str, listing: Listing) -> str:
     """TensorFlow restores from the name that a save's files share."""
     prefix = tensorflow.prefix(path)
     return prefix if prefix and f"{prefix}.index" in listing else path
-
-
-def _natural(path: str) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path)]

@@ -24,7 +24,7 @@ class Sight:
     """A container's own files at one look."""
 
     marks: Mapping[str, str] = field(default_factory=dict)
-    saved: float | None = None
+    times: Mapping[str, float] = field(default_factory=dict)  # when each file of its saves was written
     unsettled: bool = False
 
     def differs_from(self, earlier: Mapping[str, str]) -> bool:
@@ -58,8 +58,8 @@ class Committer:
         unsettled = bool((saves or listing).keys() & unrest.busy)
         with suppress(PermissionError):
             unsettled = unsettled or bool(found.tree and soundness.faults(found.tree, saves))
-        times = [min(entry.changed / 1e9, time.time()) for entry in (saves or listing).values()]
-        return Sight(found.marks, max(times, default=None), unsettled)
+        times = {path: min(entry.changed / 1e9, time.time()) for path, entry in (saves or listing).items()}
+        return Sight(found.marks, times, unsettled)
 
     def commit(
         self, draft: Draft, checkpoint: str, sight: Sight, killed: bool

@@ -200,8 +200,8 @@ class Keeper:
 
     def _recycle(self, entry: CheckpointEntry) -> Ending | None:
         """End the attempt if this save is fresh, and the one after next might come too late."""
-        saved = entry.detail["saved"]
-        if saved <= self._last_save:
+        saved = entry.detail.get("model_saved")
+        if saved is None or saved <= self._last_save:
             return None
         self._save_gap, self._last_save = saved - self._last_save, saved
         fresh = entry.created - saved <= 3 * self._settle + 2
@@ -263,13 +263,13 @@ def after_attempt(context: Context, job: Job, outcome: Outcome) -> None:
         for one in context.state.checkpoints
     )
     # After a failure the live files stay where they are, and the next attempt shouldn't wait for a copy.
-    needed = (
-        outcome.cause not in ("bad_checkpoint", "start_failed") if settings.commit else trigger != "crash"
-    )
+    needed = outcome.cause != "start_failed" if settings.commit else trigger != "crash"
 
     def work(pulse: Pulse) -> None:
         if needed and not done:
             _take_last(context, job, trigger, pulse)
+        if outcome.cause == "bad_checkpoint" and not outcome.stepped:
+            notes.note_unloadable(context, job.attempt.number)
         pulse.beat(3600)
         with suppress(ContrunError, OSError):
             rotate(context, None if trigger == "success" else seen.finite_at, seen.nan_since is not None)

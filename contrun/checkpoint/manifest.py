@@ -58,12 +58,11 @@ class Manifest:
             return False
         return not self.content.items() <= previous.content.items()
 
-    @property
-    def saved(self) -> float | None:
-        """When the job last saved."""
-        entries = [self.files[path].entry for path in self.saves]
-        times = [min(entry.modified, entry.changed) for entry in entries]
-        return max(times) / 1e9 if times else None
+    @cached_property
+    def times(self) -> dict[str, float]:
+        """When each of `saves` was written."""
+        entries = {path: self.files[path].entry for path in self.saves}
+        return {path: min(entry.modified, entry.changed) / 1e9 for path, entry in entries.items()}
 
     @property
     def committed(self) -> list[str]:

@@ -30,6 +30,13 @@ def note_nan(writer: Writer, number: int, seen: Observed) -> None:
             shelf.amend(writer, one, bad=_AFTER_NAN)
 
 
+def note_unloadable(writer: Writer, number: int) -> None:
+    """Pass over the closing commit of an attempt that failed on its files, so it displaces no good one."""
+    for one in writer.state.checkpoints:
+        if one.attempt == number and one.detail.get("trigger") in shelf.AT_REST:
+            shelf.amend(writer, one, bad="the job could not load these files")
+
+
 def note_restart(writer: Writer, number: int, seen: Observed, positions: Sequence[pace.Position]) -> None:
     """Flag an attempt that ignored its saves, and keep the checkpoints that it is about to outdate."""
     state, first = writer.state, seen.first_position

@@ -6,8 +6,10 @@ from contextlib import suppress
 from contrun.checkpoint import assessment, commits, names, restore, retention, shelf, soundness
 from contrun.checkpoint.manifest import Damaged, Manifest
 from contrun.checkpoint.pulse import Pulse
-from contrun.checkpoint.tree import Tree
+from contrun.checkpoint.tree import Tree, is_under
+from contrun.code.thaw import is_as_frozen
 from contrun.errors import ContrunError
+from contrun.spec.model import WORK
 from contrun.store.durable import write_json
 from contrun.store.state import CheckpointEntry
 from contrun.store.writer import Writer
@@ -23,6 +25,8 @@ class Recovery:
         started = [one for one in self.state.attempts if one.started] or self.state.attempts
         self.last = started[-1]
         self.span = assessment.Span(self.state.attempts[0].created, self.last.ended or self.last.created)
+        decision = self.state.attempts[-1].decision
+        self.decided = decision.detail if decision else {}
         self.aside = restore.Aside(tree, f"{self.run.id}-{self.number}", pulse)
         self.listing = tree.scan()
         self.moved: dict[str, str] = {}  # and why
@@ -68,7 +72,30 @@ class Recovery:
             return None, False
         if named.chosen:
             return shelf.find(self.run, self.state, named.reference), True
+        if "resume_from" in self.decided and not self._has_begun(named.reference) and self._saves_edited():
+            return None, False  # the user has put a save in place since the run failed
         return next((one for one in self.state.checkpoints if one.id == named.reference), None), False
+
+    def _has_begun(self, checkpoint: str) -> bool:
+        begun = self.state.latest("restoring")
+        return begun is not None and (begun["number"], begun["id"]) == (self.number, checkpoint)
+
+    def _saves_edited(self) -> bool:
+        return any(
+            names.is_state(path) and entry.kind != "folder" and self.span.edited_since(entry)
+            for path, entry in self.listing.items()
+        )
+
+    def _new_code(self) -> set[str]:
+        """The live files that `resume --code` laid, which no restore may take back."""
+        code = self.run.frozen_code(self.state)
+        if code is None or code == self.run.frozen_code():
+            return set()
+        return {
+            path
+            for path, entry in self.listing.items()
+            if is_under(path, WORK) and not names.is_state(path) and is_as_frozen(code, path, entry)
+        }
 
     def _candidates(self, first: CheckpointEntry | None) -> list[CheckpointEntry]:
         """`first` or the newest, and then the good ones before it."""
@@ -134,18 +161,18 @@ class Recovery:
         manifest = Manifest.read(folder)
         if entry.kind == "commit":
             self._use_image(entry, manifest)
-        begun = self.state.latest("restoring")
-        if not begun or (begun["number"], begun["id"]) != (self.number, entry.id):
+        if not self._has_begun(entry.id):
             self.writer.record("restoring", number=self.number, id=entry.id)
         if manifest.files:
-            away = assessment.displaced(self.listing, manifest, torn, self.span)
+            away = assessment.displaced(self.listing, manifest, torn, self.span, self._new_code())
             restore.put_back(folder, manifest, self.aside, self.listing, away)
             self.moved = {path: damaged.get(path, why) for path, why in away.items()}
         self.manifest = manifest
-        shelf.amend(self.writer, entry, bad=None)
+        shelf.amend(self.writer, entry, bad=None, furthest=None)
         place = [one.id for one in self.state.checkpoints].index(entry.id)
         for newer in filter(retention.is_good, self.state.checkpoints[place + 1 :]):
-            shelf.amend(self.writer, newer, bad=f"the run went back to {entry.id}")
+            furthest = newer.id == self.decided.get("newest") or None
+            shelf.amend(self.writer, newer, bad=f"the run went back to {entry.id}", furthest=furthest)
 
     def _replace(self, damaged: Mapping[str, str], faults: Collection[str]) -> None:
         """Move damaged saves aside, and bring back those that the newest checkpoint has whole."""

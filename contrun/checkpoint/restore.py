@@ -3,7 +3,7 @@
 import errno
 import os
 import posixpath
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from contrun.checkpoint import copying, names, room, soundness, tensorflow
 from contrun.checkpoint.manifest import Damaged, Manifest, Stored, stored_tree
 from contrun.checkpoint.paths import shown
 from contrun.checkpoint.pulse import Pulse
-from contrun.checkpoint.tree import ASIDE, Listing, Tree, is_under
+from contrun.checkpoint.tree import ASIDE, Entry, Listing, Tree, is_under
 from contrun.units import format_size
 
 
@@ -215,3 +215,42 @@ def mend_pointers(
         mended.append(pointer)
     aside.tidy()
     return mended
+
+
+def mend_links(aside: Aside, listing: Listing, is_the_jobs: Callable[[Entry], bool]) -> list[str]:
+    """Point a link such as `latest.pt`, whose save has gone, at the one before. Returns those changed."""
+    tree, mended = aside.tree, []
+    for link, entry in listing.items():
+        if entry.kind != "link" or not is_the_jobs(entry) or names.is_best(link):
+            continue
+        if earlier := _earlier_save(tree, listing, link):
+            ready = aside.incoming(link, "link")
+            aside.tidy()
+            with tree.parent(ready, create=True) as (parent, name):
+                os.symlink(earlier, name, dir_fd=parent)
+            aside.move(link, keep_original=True)
+            _rename(tree, ready, link)
+            mended.append(link)
+    aside.tidy()
+    return mended
+
+
+def _earlier_save(tree: Tree, listing: Listing, link: str) -> str | None:
+    """The new text for a link that names a missing save, later than all those that are there."""
+    text = listing[link].target.rstrip("/")
+    target = posixpath.normpath(posixpath.join(posixpath.dirname(link), text))
+    for point, folder in tree.mounts.items():  # a host job writes the host's paths
+        if is_under(target, folder) and not any(is_under(target, root) for root in tree.roots):
+            target = point + target[len(folder) :]
+    folder, name = posixpath.split(target)
+    if target in listing or folder not in listing:
+        return None
+    alike = [
+        path
+        for path in listing
+        if posixpath.dirname(path) == folder and names.series(posixpath.basename(path)) == names.series(name)
+    ]
+    newest = max(alike, key=names.natural, default=None)
+    if newest is None or names.natural(newest) > names.natural(target):
+        return None
+    return posixpath.join(posixpath.dirname(text), posixpath.basename(newest))

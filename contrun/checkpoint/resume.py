@@ -57,7 +57,7 @@ def _prepare(context: Context, pulse: Pulse) -> Resumption:
     current = paths.workdir(run, context.state.image)
     tree = paths.live_tree(run, current)
     if not context.state.attempts:
-        match = _newest_save(run, current, tree, None, ())
+        match = _newest_save(run, current, tree, None, (), 0)
         return _resumption(context, match, LIVE if match else None, None, bool(match))
     recovery = Recovery(context, tree, pulse)
     source = recovery.mend()
@@ -65,8 +65,9 @@ def _prepare(context: Context, pulse: Pulse) -> Resumption:
     lost = set(map(tensorflow.prefix, recovery.moved))
     on_host = context.spec.runtime == "host"
     repaired = restore.mend_pointers(recovery.aside, listing, on_host, recovery.manifest.left_out, lost=lost)
+    repaired += restore.mend_links(recovery.aside, listing, recovery.span.wrote)
     listing = tree.scan() if repaired else listing
-    match = _newest_save(run, current, tree, listing, recovery.manifest.committed)
+    match = _newest_save(run, current, tree, listing, recovery.manifest.committed, recovery.span.began)
     wrote = any(
         one.kind == "file" and recovery.span.wrote(one) and not names.is_log(path)
         for path, one in listing.items()
@@ -86,7 +87,7 @@ def _resumption(
 
 
 def _newest_save(
-    run: Run, current: str, tree: Tree, listing: Listing | None, committed: Collection[str]
+    run: Run, current: str, tree: Tree, listing: Listing | None, committed: Collection[str], began: float
 ) -> str | None:
     """The newest sound match of `resume.when`, by the path that the job knows it under."""
     when = run.spec.resume.when
@@ -97,7 +98,7 @@ def _newest_save(
     elif listing is None:
         listing = tree.scan()
     unsound: set[str] = set()
-    while match := choice.newest_match(listing, unsound, pattern):
+    while match := choice.newest_match(listing, unsound, pattern, began):
         own = {path for path in listing if is_under(path, match) or path.startswith(f"{match}.")}
         if not own & soundness.faults(tree, listing, only=own).keys():
             return tree.host_path(match) if run.spec.runtime == "host" else match

@@ -34,8 +34,15 @@ def expired(
         staying += [one for one in good if one.detail.get("saved", one.created) <= finite_at][-1:]
     # Bad ones stay for their owner to look into, until good ones have taken over.
     bad = [one for one in checkpoints if not is_good(one)]
-    staying += [one for one in bad[-keep:] if sum(other.created > one.created for other in good) < keep]
+    staying += [one for one in bad[-keep:] if _following(one, good) < keep]
+    # A step back may not help, and the closing commits of the attempts that show it are no progress.
+    furthest = [one for one in bad if one.detail.get("furthest")][-1:]
+    staying += [one for one in furthest if _following(one, good) < keep + 2]
     return [one for one in checkpoints if one not in staying]
+
+
+def _following(entry: CheckpointEntry, others: Sequence[CheckpointEntry]) -> int:
+    return sum(one.created > entry.created for one in others)
 
 
 def _trusted(entry: CheckpointEntry) -> bool:

@@ -58,7 +58,8 @@ def way_back(state: RunState) -> WayBack | None:
     if begun and begun["number"] == len(state.attempts) + 1:
         return WayBack(begun["id"], False)
     decision = state.last.decision if state.last else None
-    return WayBack(decision.restore, False) if decision and decision.restore else None
+    named = decision and (decision.restore or decision.detail.get("resume_from"))
+    return WayBack(named, False) if named else None
 
 
 def stored(run: Run, entry: CheckpointEntry | None) -> tuple[Path, Manifest] | None:

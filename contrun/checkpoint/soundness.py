@@ -102,7 +102,7 @@ def unfinished_saves(listing: Listing) -> Faults:
     saves: dict[str, dict[Save, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
     for path, entry in listing.items():
         save = names.save_of(path, entry.kind == "folder")
-        if save.numbered and (names.is_state(path) or path == save.folder):
+        if save.numbered and (names.is_state(path) or path == save.folder) and not names.is_best(path):
             home = names.series(save.folder) if save.whole_folder else save.folder
             saves[home][save][names.series(path)] = path
     found: Faults = {}

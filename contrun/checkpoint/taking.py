@@ -118,11 +118,14 @@ class Taker:
             detail = {key: previous.detail[key] for key in ("image", "tag")}
             manifest = dataclasses.replace(manifest, inside=draft.previous.inside)
         manifest.write(draft.folder)
-        saved = max(filter(None, (manifest.saved, sight.saved if sight else None)), default=manifest.taken)
+        times = {**manifest.times, **(sight.times if sight else {})}
+        saved = max(filter(None, times.values()), default=manifest.taken)
+        models = names.leading(times, self.writer.state.attempts[0].created)
         cut_short = killed and (sight is not None or saved > (attempt.ended or 0) - self.settle)
         detail |= {
             "trigger": trigger,
             "saved": saved,
+            "model_saved": max((times[path] for path in models), default=None),
             "files": sum(one.entry.kind == "file" for one in manifest.files.values()),
             "partial": any(draft.listing[path].size for path in manifest.left_out),
             "unsettled": cut_short or bool(sight and sight.unsettled),
@@ -191,6 +194,11 @@ class Taker:
                     f"{paths.shown(root)} is missing, or is reached through a symbolic link",
                     "name the folder that the job saves to in `checkpoint.paths`",
                 )
+        if not self.tree.roots and self.running and self.job.wrote_files():
+            return NothingSaved(
+                "the job writes only to /job or its volumes, which a commit leaves out",
+                "name the folder that the job saves to in `checkpoint.paths`",
+            )
         return NothingSaved("the job has saved nothing yet")
 
     def _warn_of_left_out(self, manifest: Manifest, listing: Listing) -> None:

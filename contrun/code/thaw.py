@@ -82,7 +82,8 @@ def _conflicts(paths: list[str], work: Path, previous: Path, new: Path) -> tuple
         )
         return any(names.is_state(path) and is_the_jobs(path, entry) for path, entry in listing.items())
 
-    left_out, edited = [], []
+    left_out: list[str] = []
+    edited: list[str] = []
     for relative in paths:
         path = f"{WORK}/{relative}"
         output = names.is_state(path) or names.is_log(path) or names.is_pointer(path)

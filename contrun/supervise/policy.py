@@ -24,6 +24,7 @@ _LONG = 1800
 _LONGEST_DELAY = 600
 _OUTAGE_FACTOR = 15
 _BLIND_STEPS_BACK = 2
+_MACHINE_KEYS = ("resources", "gpus", "priority", "slurm")
 _UNEXPLAINED = ("exception", "native", "signal", "child_failed", "unknown")
 
 _POWER_ADVICE = (
@@ -62,6 +63,13 @@ class _Ended:
 def decide(spec: Spec, state: RunState) -> Decision:
     """What follows the run's last attempt, which must have ended."""
     history = _history(spec, state)
+    decision = _decide(spec, state, history)
+    if decision.action == "finish" and decision.state == "failed":
+        return _with_way_back(decision, state, history)
+    return decision
+
+
+def _decide(spec: Spec, state: RunState, history: list[_Ended]) -> Decision:
     last = history[-1]
     if final := _final(spec, state, last):
         return final
@@ -75,8 +83,22 @@ def decide(spec: Spec, state: RunState) -> Decision:
         older = _older_checkpoint(state, history)
         if older is None:
             return _finish("there is no older checkpoint to step back to")
-        return _step_back(spec, older, "its files could not be loaded")
+        return _step_back(spec, older, "its files could not be loaded", _newest(state, history))
     return _after_failure(spec, state, history)
+
+
+def _with_way_back(decision: Decision, state: RunState, history: list[_Ended]) -> Decision:
+    """Name the checkpoint for `contrun resume`, where the live files are no place to go on from."""
+    if history[-1].outcome.cause == "nan":
+        target, why = _before_nan(state, history), "Its newest files may hold NaN"
+    else:
+        left = _left_behind(history)
+        target = next((one for one in state.checkpoints if one.id == left), None)
+        why = "Its older checkpoints did no better"
+    if target is None or (history[-1].attempt.resumed_from == target.id and not history[-1].outcome.stepped):
+        return decision
+    advice = (*decision.advice, f"{why}, so a resume starts from checkpoint {target.id}.")
+    return replace(decision, advice=advice, detail={**decision.detail, "resume_from": target.id})
 
 
 def _final(spec: Spec, state: RunState, last: _Ended) -> Decision | None:
@@ -147,12 +169,17 @@ def _after_machine_fault(spec: Spec, history: list[_Ended]) -> Decision:
 def _after_nan(spec: Spec, state: RunState, history: list[_Ended]) -> Decision:
     if any(one.outcome.cause == "nan" for one in history[:-1]):
         return _finish("the loss turned NaN again after a step back to before it")
+    sound = _before_nan(state, history)
+    if sound is None:
+        return _finish("there is no checkpoint from before the NaN to step back to")
+    return _step_back(spec, sound, "its newest files may hold NaN")
+
+
+def _before_nan(state: RunState, history: list[_Ended]) -> CheckpointEntry | None:
     finite = [one.outcome.finite_at for one in state.attempts if one.outcome and one.outcome.finite_at]
     cutoff = max(finite, default=history[-1].attempt.created)
     sound = [one for one in _restorable(state) if (one.detail.get("saved") or one.created) <= cutoff]
-    if not sound:
-        return _finish("there is no checkpoint from before the NaN to step back to")
-    return _step_back(spec, sound[-1], "its newest files may hold NaN")
+    return sound[-1] if sound else None
 
 
 def _after_failure(spec: Spec, state: RunState, history: list[_Ended]) -> Decision:
@@ -163,7 +190,8 @@ def _after_failure(spec: Spec, state: RunState, history: list[_Ended]) -> Decisi
     if _repeats(history) and not outage:
         older = _older_checkpoint(state, history)
         if older and stalled < spec.resume.max and _may_be_its_files(state, history, older):
-            return _step_back(spec, older, "it failed twice before its first step, perhaps on its own files")
+            why = "it failed twice before its first step, perhaps on its own files"
+            return _step_back(spec, older, why, _newest(state, history))
         if outcome.cause == "hang":
             return _finish("it hung at the same point twice in a row, so the hang is deterministic")
         return _finish("the same failure came at the same point twice in a row")
@@ -257,8 +285,37 @@ def _may_be_its_files(state: RunState, history: list[_Ended], older: CheckpointE
     )
     if outcome.rule not in _UNEXPLAINED or outcome.stepped or tried >= _BLIND_STEPS_BACK:
         return False
+    if _is_changed_and_untried(state):
+        return False
     then = next((one.outcome for one in state.attempts if one.number == older.attempt), None)
     return then is not None and then.failure != outcome.failure
+
+
+def _is_changed_and_untried(state: RunState) -> bool:
+    """Whether `resume` has changed what the job runs, and the job has not trained since."""
+    changes = [
+        event["at"]
+        for event in state.events
+        if event["event"] == "code" or any(not key.startswith(_MACHINE_KEYS) for key in event.get("keys", ()))
+    ]
+    since = [one for one in state.attempts if changes and one.created >= changes[-1]]
+    return bool(changes) and not any(one.outcome and one.outcome.stepped for one in since)
+
+
+def _left_behind(history: list[_Ended]) -> str | None:
+    """The newest checkpoint before the steps back, while those have only met the same failure again."""
+    for one in reversed(history):
+        if one.counted and one.outcome.failure != history[-1].outcome.failure:
+            break
+        if one.attempt.decision and "newest" in one.attempt.decision.detail:
+            return str(one.attempt.decision.detail["newest"])
+        if one.progressed or one.outcome.stepped or one.saves > 1:
+            break
+    return None
+
+
+def _newest(state: RunState, history: list[_Ended]) -> str:
+    return _left_behind(history) or _restorable(state)[-1].id
 
 
 def _restorable(state: RunState) -> list[CheckpointEntry]:
@@ -286,13 +343,14 @@ def _older_checkpoint(state: RunState, history: list[_Ended]) -> CheckpointEntry
     return older[-1] if older else None
 
 
-def _step_back(spec: Spec, checkpoint: CheckpointEntry, why: str) -> Decision:
+def _step_back(spec: Spec, checkpoint: CheckpointEntry, why: str, newest: str | None = None) -> Decision:
+    """`newest` is the checkpoint to come back to if stepping back turns out not to help."""
     return Decision(
         "retry",
         f"{why}, so it steps back to checkpoint {checkpoint.id}",
         delay=spec.resume.delay,
         restore=checkpoint.id,
-        detail={"created": checkpoint.created},
+        detail={"created": checkpoint.created, **({"newest": newest} if newest else {})},
     )
 
 

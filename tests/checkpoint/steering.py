@@ -9,6 +9,10 @@ mkdir -p exp; echo "attempt $CONTRUN_ATTEMPT from ${CONTRUN_RESUME_FROM##*/}."
 until [ -s "exit-$CONTRUN_ATTEMPT" ]; do sleep 0.1; done
 . "./exit-$CONTRUN_ATTEMPT"
 """
+UNLOADABLE = (
+    "echo 'RuntimeError: PytorchStreamReader failed reading zip archive: "
+    "failed finding central directory'; exit 1"
+)
 
 
 def start(contrun, checkpoint=None, **keys):

@@ -45,6 +45,19 @@ def test_which_files_are_logs():
     assert [name for name in logs + others if names.is_log(f"/job/{name}")] == logs
 
 
+def test_which_files_are_part_of_a_save():
+    saves = ["last.pt", "state.json", "replay_buffer.pkl", "epoch3_samples100.pt", "checkpoint-5/config.json"]
+    others = [
+        "epoch_3.png",
+        "epoch_3/0.wav",
+        "val_predictions.pkl",
+        "model.py",
+        "model_config.json",
+        "hparams.yaml",
+    ]
+    assert [name for name in saves + others if names.is_state(f"/job/results/{name}")] == saves
+
+
 def entries(*details):
     return [CheckpointEntry(f"c{at}", "volume", at, 1, detail=one) for at, one in enumerate(details, 1)]
 
@@ -60,6 +73,8 @@ def entries(*details):
         ([{"bad": "x"}, {}, {}], {"keep": 2}, "c1"),
         ([{"kept": "x"}, {}, {}, {}], {"keep": 2}, "c2"),
         ([{}, {}, {"unsettled": True}, {"unsettled": True}], {"keep": 1}, "c1 c3"),
+        ([{}, {"bad": "x", "furthest": True}, {"bad": "x"}, {"bad": "x"}, {}], {"keep": 1}, "c1 c3 c4"),
+        ([{"bad": "x", "furthest": True}, {}, {}, {}], {"keep": 1}, "c1 c2 c3"),
         ([{"unsettled": True}] * 3, {"keep": 1}, "c1"),
     ],
 )
@@ -88,6 +103,11 @@ def test_the_last_good_checkpoint_always_stays(details, keep):
         ("checkpoint-9/a.bin checkpoint-9/b.json", None, "checkpoint-9"),
         ("train.log .gitkeep model.pt.tmp", None, None),
         ("step", None, "step"),
+        ("model_40.pt samples/epoch_40.png samples/40.npy preds_40.npy", None, "model_40.pt"),
+        ("model_20.pt 20.txt model_40.pt 40.txt", None, "model_40.pt"),
+        ("model_40.pt best_model_40.pt model_config.json model.py", None, "model_40.pt"),
+        ("embeddings.pt a.log b.log agent.pkl", None, "agent.pkl"),
+        ("samples/epoch_1.png", None, None),
     ],
 )
 def test_the_newest_match(oldest_first, pattern, match):

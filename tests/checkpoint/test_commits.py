@@ -6,7 +6,7 @@ from contrun.checkpoint import commits
 from contrun.runtime.job import job_of
 from contrun.store.home import Home
 from tests.checkpoint.saves import TORCH, read, write
-from tests.checkpoint.steering import OBEDIENT, end, listed, restored, start, take, warned
+from tests.checkpoint.steering import OBEDIENT, UNLOADABLE, end, listed, restored, start, take, warned
 from tests.rig.images import BUSYBOX
 
 COMMIT = {"commit": True, "paths": []}
@@ -26,6 +26,8 @@ def test_the_next_attempt_has_what_the_dead_container_held(contrun):
     contrun.env["TOKEN"] = "hunter2-hunter2"
     run, exp = start(contrun, COMMIT | {"keep": 2}, command=REPORTING, image=BUSYBOX, secrets=["TOKEN"])
     assert "saved nothing" in contrun("checkpoint", run, code=1).stderr
+    write(exp, {"note": "a commit leaves it out"})
+    assert "checkpoint.paths" in contrun("checkpoint", run, code=1).stderr
     for value in "123":
         inside(contrun, run, f"printf {value} > /tmp/state")
         newest = take(contrun, run)
@@ -105,6 +107,15 @@ def test_turning_commits_on_takes_up_a_kept_container(contrun, pruned):
     contrun("resume", run, "--set", "checkpoint.commit=true")
     assert f"inside: {'' if pruned else 1}.\nattempt 2" in contrun.wait_for_log(run, "attempt 2")
     assert ["removed outside" in one for one in contrun.inspect(run)["warnings"]] == [True] * pruned
+
+
+def test_a_damaged_data_file_in_mid_training_loses_nothing_in_the_container(contrun):
+    run, exp = start(contrun, COMMIT | {"every": "1h"}, command=REPORTING, image=BUSYBOX)
+    end(exp, 1, f"echo step 1; echo step 33; printf 30 > /tmp/state; {UNLOADABLE}")
+    assert "inside: 30.\nattempt 2" in contrun.wait_for_log(run, "attempt 2")
+    assert contrun.inspect(run)["attempts"][0]["cause"] == "bad_checkpoint"
+    contrun("stop", run)
+    assert "commit" in contrun("resume", run, "--set", "setup=true", code=2).stderr
 
 
 def test_a_torn_file_in_paths_takes_the_container_back_with_it(contrun):

@@ -4,13 +4,8 @@ import pytest
 
 from contrun.store.home import Home
 from tests.checkpoint.saves import TORCH, place, read, write
-from tests.checkpoint.steering import OBEDIENT, end, listed, set_aside, start, take, warned
+from tests.checkpoint.steering import OBEDIENT, UNLOADABLE, end, listed, set_aside, start, take, warned
 from tests.rig.polling import eventually
-
-UNLOADABLE = (
-    "echo 'RuntimeError: PytorchStreamReader failed reading zip archive: "
-    "failed finding central directory'; exit 1"
-)
 
 
 def next_attempt(contrun, run, exp, script="exit 1", number=1):
@@ -108,6 +103,50 @@ def test_an_unloadable_save_steps_back_past_a_rotten_checkpoint(host_contrun):
     assert read(exp) == {"state": b"good"}
     assert set_aside(exp) == {"state": b"unloadable"}
     assert [bool(one["bad"]) for one in listed(contrun, run).values()] == [False, True, True]
+
+
+def test_a_resume_goes_on_from_the_newest_save_if_the_older_ones_did_no_better(host_contrun):
+    contrun = host_contrun
+    run, exp = start(contrun, {"keep": 2})
+    for content in ("old", "newest"):
+        write(exp, {"state": content})
+        take(contrun, run)
+    next_attempt(contrun, run, exp, "echo step 1; echo step 2; exit 1")
+    assert next_attempt(contrun, run, exp, UNLOADABLE, 2) == "c1"
+    end(exp, 3, UNLOADABLE)
+    contrun.wait(run, code=1)
+    assert "starts from checkpoint c2" in " ".join(contrun("why", run).stdout.split())
+    contrun("resume", run)
+    contrun.wait_for_log(run, "attempt 4")
+    assert read(exp) == {"state": b"newest"}
+    assert not any(one["bad"] for one in listed(contrun, run).values())
+
+
+def test_a_restore_does_not_take_back_a_fix(host_contrun):
+    contrun = host_contrun
+    contrun.write("settings", "slow")
+    run, exp = start(contrun, {"paths": ["."]}, code=".")
+    write(exp, {"model.pt": TORCH})
+    take(contrun, run)
+    contrun.write("settings", "fast")
+    contrun("stop", run)
+    contrun.write("exp/model.pt", "a trial of the fix")
+    assert "--code left out exp/model.pt" in contrun("resume", run, "--code", "--from", "latest").stderr
+    assert (exp.parent / "settings").read_text() == "fast"
+    assert read(exp) == {"model.pt": TORCH}
+
+
+def test_a_volume_that_has_gone_is_waited_for_and_then_ends_the_run(host_contrun):
+    contrun, volume = host_contrun, host_contrun.root / "out"
+    volume.mkdir()
+    keys = {"volumes": [f"{volume}:/job/out"], "watchdog": {"patience": "1s", "enabled": False}}
+    run, exp = start(contrun, {"paths": ["out"]}, **keys)
+    write(volume, {"model.pt": TORCH})
+    take(contrun, run)
+    end(exp, 1, f"mv {volume} {volume}.gone; exit 1")
+    record = contrun.wait(run, code=1)
+    assert str(volume) in record["reason"] and len(record["attempts"]) == 1
+    assert "--set 'volumes=" in contrun("resume", run, code=1).stderr
 
 
 def test_inputs_are_never_moved_and_links_never_followed(host_contrun, tmp_path):

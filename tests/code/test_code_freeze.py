@@ -190,3 +190,23 @@ def test_only_what_changed_in_the_code_replaces_the_jobs_files(tree, frozen, wor
     assert (work / "src/a.py").read_text() == (work / "src/new/b.py").read_text() == "fixed"
     assert (work / "exp/model.pt").read_text() == "three days of training"
     assert not (work / "tmp").exists()
+
+
+def test_what_a_trial_of_the_fix_wrote_never_replaces_or_outdates_the_jobs_saves(tree, frozen, work):
+    old, _ = frozen(tree.write("run.sh", "Makefile", "data/vocab.pkl"))
+    thaw(old, work)
+    (work / "exp/checkpoint-900").mkdir(parents=True)
+    jobs = ("exp/model.pt", "exp/checkpoint-900/a.bin", "exp/dump", "run.sh", "Makefile")
+    for name in jobs:
+        (work / name).write_text("the job's")
+    trial = ["exp/checkpoint", "exp/checkpoint-1/a.bin", "exp/dump", "exp/model.pt", "exp/model_10.pt"]
+    fixes = ["run.sh", "Makefile", "exp/model.py", "data/vocab.pkl", "pretrained/model.pt"]
+    new, _ = frozen(tree.write(*trial, *fixes, text="new"))
+    for _ in range(2):  # as after a kill
+        assert thaw(new, work, overwrite=True, previous=old) == trial
+        assert {(work / name).read_text() for name in fixes} == {"new"}
+        assert {(work / name).read_text() for name in (*jobs[:3], "run.sh.old1", "Makefile.old1")} == {
+            "the job's"
+        }
+        assert sorted(os.listdir(work / "exp")) == ["checkpoint-900", "dump", "model.pt", "model.py"]
+        assert not (work / "run.sh.old2").exists()

@@ -184,6 +184,35 @@ def test_an_unknown_error_before_any_step_tries_two_older_checkpoints():
     assert decisions[-1].action == "finish"
 
 
+def test_a_resume_undoes_steps_back_that_did_not_help():
+    story = Story()
+    story.attempt(ended("oom", 30), saves=3)
+    decisions = [story.attempt(ended(failure="B")) for _ in range(4)]
+    assert decisions[-1].detail["resume_from"] == "c3" and "c3" in decisions[-1].advice[-1]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "saves"), [(ended(at=25, failure="B"), 0), (ended(failure="C"), 0), (ended(failure="B"), 2)]
+)
+def test_a_step_back_that_changed_the_outcome_stands(outcome, saves):
+    story = Story()
+    story.attempt(ended("oom", 30), saves=3)
+    assert [story.attempt(ended(failure="B")).restore for _ in range(3)] == [None, "c3", "c2"]
+    assert "resume_from" not in story.attempt(replace(outcome, retry="no"), saves=saves).detail
+
+
+@pytest.mark.parametrize(
+    ("event", "keys", "restored"),
+    [("code", [], None), ("amended", ["env.LR"], None), ("amended", ["resources.memory"], "c3")],
+)
+def test_an_error_that_came_with_the_users_change_is_not_blamed_on_its_files(event, keys, restored):
+    story = Story()
+    story.attempt(ended("stopped", 30), saves=3)
+    story.record(event, keys=keys)
+    story.resume_by_hand()
+    assert [story.attempt(ended(failure="B")).restore for _ in range(2)] == [None, restored]
+
+
 def test_the_error_that_it_already_had_is_not_blamed_on_its_files():
     story = Story()
     story.attempt(ended(at=30), saves=3)
@@ -193,7 +222,8 @@ def test_the_error_that_it_already_had_is_not_blamed_on_its_files():
 def test_after_nan_it_steps_back_once_to_before_it():
     story = Story()
     assert story.attempt(ended("nan", 30, finite_at=3.5), saves=3).restore == "c2"
-    assert "again" in story.attempt(ended("nan", 90, finite_at=99), saves=1).reason
+    second = story.attempt(ended("nan", 90, finite_at=10.5), saves=2)
+    assert "again" in second.reason and second.detail["resume_from"] == "c5"
     assert Story().attempt(ended("nan", 30, finite_at=1), saves=3).action == "finish"
 
 
