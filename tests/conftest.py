@@ -19,6 +19,12 @@ from tests.rig.users import ordinary_users
 
 _DRIVERS = pytest.StashKey[list]()
 _ENGINE_FOLDER = pytest.StashKey[Path]()
+_BIG_IMAGES = {"tf14_image", "torch_keys"}
+_ONE_WORKER = {
+    "whole_cluster",
+    "browser",
+    "clone",
+}  # fixtures that a module shares, and that take long to make
 
 
 def pytest_configure(config):
@@ -46,8 +52,21 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"engine", "make_engine"} & set(item.fixturenames):
             item.add_marker(pytest.mark.engine)
-        if {"tf14_image", "torch_keys"} & set(item.fixturenames):
+        if _BIG_IMAGES & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        for costly in _ONE_WORKER.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(costly))
+    _spread_slow_tests(items)
+
+
+def _spread_slow_tests(items):
+    """Over the first part of the run, so that none keeps one worker busy after the others have finished."""
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    slow.sort(key=lambda item: not _BIG_IMAGES.isdisjoint(item.fixturenames))  # those may still be building
+    place = {item: index / len(items) for index, item in enumerate(items)}
+    place |= {item: 0.6 * index / len(slow) for index, item in enumerate(slow)}
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        items.sort(key=place.get)
 
 
 def _forbid_skip(report):

@@ -63,6 +63,14 @@ def supply(image):
 
 
 @main.command()
+def prefetch():
+    """Fill the cache with the files of the large images, which tests would otherwise wait for."""
+    images.root_tar(images.PYTHON)
+    images.root_tar(images.TF14_BASE)
+    images.torch_folder()
+
+
+@main.command()
 @folder_argument
 def stop(folder):
     """Remove the engine in FOLDER with its containers and images."""
