@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from contrun.code.select import select
 from contrun.deadline import within
 from contrun.errors import ContrunError
-from contrun.repro import tags
+from contrun.repro import setup_shell, tags
 from contrun.repro.setup_inputs import Inputs, find_inputs, in_work
 from contrun.repro.streams import Chunks, first_found
 from contrun.repro.transcript import Transcript
@@ -30,14 +30,6 @@ _PROXY = re.compile(r"(?i)(?:https?|ftp|all|no)_proxy")
 _LOOPBACK = re.compile(r"(?:^|[/@])(?:localhost|127\.|\[::1\])")
 _SHORTEST_SECRET = 6
 
-# $1 is the folder and $2 the command. A line that fails ends it, or a broken image would be cached.
-_RUN = """
-mkdir -p "$1" && cd "$1" || exit
-umask 022
-if command -v bash >/dev/null; then exec bash -e -o pipefail -c "$2" 2>&1; fi
-exec /bin/sh -e -c "$2" 2>&1
-"""
-
 
 def set_up(run: Run, base_id: str, code: Path | None, transcript: Transcript) -> str:
     """The id of the image that the spec's `setup` makes of `base_id`, running it only if it never has."""
@@ -50,7 +42,8 @@ def set_up(run: Run, base_id: str, code: Path | None, transcript: Transcript) ->
         paths, inputs = within(_READ_DEADLINE, "reading setup's files", lambda: _read(run, code, workdir))
     except OSError as error:
         raise ContrunError(f"can't read {error.filename}, which `setup` names: {error.strerror}") from error
-    key = tags.digest(base_id, spec.setup, workdir, inputs.files, inputs.settings(spec.env))
+    argv = setup_shell.argv(workdir, spec.setup or "")
+    key = tags.digest(base_id, argv, inputs.files, inputs.settings(spec.env))
     tag = tags.tag_for(run.home, "setup", key)
     with tags.sole_maker(run.home, tag, transcript):
         if made := tags.image_id(endpoint, tag):
@@ -67,7 +60,7 @@ def set_up(run: Run, base_id: str, code: Path | None, transcript: Transcript) ->
                 _copy_in(api, box, run, code, paths)
             env = {"DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1", "CONTRUN_WORK": WORK}
             env |= {**_proxies(run), **spec.env, **secrets}
-            _execute(api, box, ["/bin/sh", "-c", _RUN, "sh", workdir, spec.setup or ""], env, transcript)
+            _execute(api, box, argv, env, transcript)
             _refuse_stored(api, box, secrets)
             transcript.say("Saving the result of setup")
             repository, _, version = tag.partition(":")

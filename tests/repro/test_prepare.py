@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from contrun.repro import setup_shell
 from contrun.repro.build import needs_buildkit
 from contrun.repro.pull import pull_error
 from contrun.repro.setup_inputs import find_inputs
@@ -183,10 +184,60 @@ def test_setup_runs_once_as_root_on_a_scratch_copy_and_keeps_the_entrypoint(make
 
 def test_a_failing_line_fails_setup_and_caches_nothing(contrun):
     for _ in range(2):
-        said = refusal(contrun, setup="echo No matching $((6 * 7))\nfalse\necho went on")
+        said = refusal(contrun, setup="echo No matching $((6 * 7))\nfalse && true\necho went on")
         assert "`setup` failed with exit code 1:\n    No matching 42\n  fix:" in said
     contrun.engine.load(NO_SHELL)
     assert "no /bin/sh to run `setup`" in refusal(contrun, image=NO_SHELL, setup="true")
+
+
+CONSTRUCTS = r"""
+mkdir sub; cd sub  # it's a comment
+export A=1
+
+if false; then
+  echo no
+else
+  echo "$A ${PWD##*/} $line"
+fi
+for one in a b; do
+  [ $one = a ] && continue
+  echo $one >> once
+done
+cat once - <<'END'
+$A }
+END
+echo c \
+  'd
+e' |
+  cat &&
+  echo f
+false && true || true
+set +e
+false && true
+echo $?
+"""
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+def test_setup_ends_at_the_first_whole_command_that_fails(tmp_path, shell):
+    for program in (shell, "mkdir", "cat"):
+        (tmp_path / program).symlink_to(shutil.which(program))
+
+    def run(setup):
+        argv, env = setup_shell.argv(str(tmp_path / "job"), setup), {"PATH": str(tmp_path), "line": "mine"}
+        done = subprocess.run(argv, env=env, capture_output=True, text=True)
+        return done.returncode, done.stdout
+
+    assert run(CONSTRUCTS) == (0, "1 sub mine\nb\n$A }\nc d\ne\nf\n1\n")
+    for failing in (
+        "(exit 3) && true",
+        "(exit 3) && true  # why",
+        "(exit 3) && \\\n  true",
+        "(exit 3) <<END && true\ntext\nEND",
+        "if true; then\n  (exit 3) && true\nfi",
+    ):
+        assert run(f"echo before\n{failing}\necho after") == (3, "before\n"), failing
+    assert run("if true; then\necho unfinished")[0] == 2
 
 
 def gated_setup(contrun):
