@@ -23,7 +23,7 @@ from contrun.errors import ContrunError
 from contrun.records import from_data, to_data
 from contrun.repro import archive, recorded_image, surroundings
 from contrun.repro.archive import Head, Packer
-from contrun.repro.masking import Masker, without_secrets
+from contrun.repro.masking import Masker, values_to_keep, without_secrets
 from contrun.repro.record import record_of
 from contrun.repro.streams import blocks_of
 from contrun.repro.surroundings import ImageFacts
@@ -43,23 +43,28 @@ class Wishes:
     with_image: bool = False
     with_checkpoint: bool = True
     compress: bool = True
+    keep: tuple[str, ...] = ()  # variables that only look like secrets
 
 
 def export(run: Run, file: IO[bytes], scratch: Path, wishes: Wishes, say: Callable[[str], None]) -> list[str]:
     """Write the archive, and return what it holds. Images wait in a temporary folder under `scratch`."""
+    keep = values_to_keep(run, wishes.keep)
     with (
         tempfile.TemporaryDirectory(prefix=".contrun-export-", dir=scratch) as folder,
         archive.packing(file, f"contrun-{run.id}", wishes.compress) as packer,
     ):
-        return _Export(run, packer, Path(folder), say).pack(wishes)
+        return _Export(run, packer, Path(folder), say, keep).pack(wishes)
 
 
 class _Export:
-    def __init__(self, run: Run, packer: Packer, scratch: Path, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, run: Run, packer: Packer, scratch: Path, say: Callable[[str], None], keep: set[str]
+    ) -> None:
         self.run, self.packer, self.scratch, self.say = run, packer, scratch, say
-        self.state = run.state()
-        self.output, self.files = Masker.for_output(run), Masker.for_files(run)
+        self.state, self.keep = run.state(), keep
+        self.output, self.files = Masker.for_output(run, keep), Masker.for_files(run, keep)
         self.masked: list[str] = []
+        self.doubted: set[str] = set()
 
     def pack(self, wishes: Wishes) -> list[str]:
         run, record = self.run, self.run.record
@@ -105,14 +110,17 @@ class _Export:
 
     def _spec(self, frozen: bool) -> Spec:
         run = self.run
-        spec = without_secrets(run.spec)
+        spec = without_secrets(run.spec, self.keep)
         for name in spec.secrets[len(run.spec.secrets) :]:
-            self.say(f"note: env.{name} looks like a secret, so the receiver's shell must supply it")
+            self.say(
+                f"note: env.{name} looks like a secret, so the receiver's shell must supply it. "
+                f"If it is none, add --keep {name}"
+            )
         if run.spec != from_data(Spec, run.record.spec) or self.state.latest("code"):
             self.say("note: the archive has the spec and the code that `resume` last gave the run")
         if spec.code and frozen:
             spec = replace(spec, code=Code(spec.code.path))
-        masker = Masker.for_files(run, urls=True)
+        masker = Masker.for_files(run, self.keep, urls=True)
         spec = from_data(Spec, masker.data(to_data(spec)))
         self._note_masked("the spec", masker)
         return spec
@@ -122,6 +130,13 @@ class _Export:
             self.masked.append(name)
             self.say(
                 f"warning: {name} holds {' and '.join(sorted(masker.found))}; the archive has stars there"
+                f"{masker.way_to_keep(masker.found)}"
+            )
+        for variable in sorted(masker.passed - self.doubted):
+            self.doubted.add(variable)
+            self.say(
+                f"note: {name} holds {variable}, which is packed as it is. "
+                "If that is a secret, don't pass the archive on; list it under `secrets`"
             )
 
     def _code(self) -> tuple[Path | None, Any]:
@@ -234,7 +249,7 @@ class _Export:
             if self.files.found and seen.binary and not stored.log:
                 raise ContrunError(
                     f"the job saved {min(self.files.found)} in {path}, which can't be masked",
-                    "add --no-checkpoint",
+                    f"add --no-checkpoint{self.files.way_to_keep(self.files.found)}",
                 )
             self._note_masked(name, self.files)
             files[path] = replace(stored, sha256=packed)
@@ -264,7 +279,10 @@ class _Export:
 
     def _saved_image(self, name: str, saved: Path, fix: str) -> None:
         if secret := self.files.in_image(saved):
-            raise ContrunError(f"the image holds {secret}, and an image can't be masked", fix)
+            raise ContrunError(
+                f"the image holds {secret}, and an image can't be masked",
+                fix + self.files.way_to_keep([secret]),
+            )
         self._file(name, saved, None)
 
 

@@ -4,12 +4,13 @@ import gzip
 import os
 import re
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
-from contrun.redact import SECRET_NAME, URL_PASSWORD, forms_of, secret_forms
+from contrun.errors import UsageError
+from contrun.redact import SECRET_NAME, URL_PASSWORD, forms_of, likely_secret, secret_forms, variables
 from contrun.repro.streams import first_found
 from contrun.spec.model import Spec
 from contrun.store.run import Run
@@ -22,15 +23,32 @@ _SHORTEST_DECLARED, _SHORTEST_GUESSED = 8, 16
 
 
 def looks_secret(name: str, value: str) -> bool:
-    """Whether a variable that no `secrets` lists is one all the same."""
+    """Whether a variable that no `secrets` lists may be one all the same."""
     return bool(
         SECRET_NAME.search(name) and re.fullmatch(rf"[^\s/]\S{{{_SHORTEST_GUESSED - 1},}}", value)
     ) and bool(re.search(r"\d", value))
 
 
-def without_secrets(spec: Spec) -> Spec:
+def values_to_keep(run: Run, names: Collection[str]) -> set[str]:
+    """The values of the variables that `--keep` names."""
+    known = list(variables(run))
+    for name in names:
+        if name in run.spec.secrets:
+            raise UsageError(
+                f"{name} is one of `secrets`, which no archive holds", f"leave out --keep {name}"
+            )
+        if name not in dict(known):
+            raise UsageError(f"{run.label} has no variable {name}", "give --keep a name that export warns of")
+    return {value for name, value in known if name in names}
+
+
+def without_secrets(spec: Spec, keep: Collection[str] = ()) -> Spec:
     """The spec with each token in its `env` turned into a secret, which the receiver's shell supplies."""
-    names = [name for name, value in spec.env.items() if looks_secret(name, value)]
+    names = [
+        name
+        for name, value in spec.env.items()
+        if looks_secret(name, value) and likely_secret(name, value) and value not in keep
+    ]
     return replace(
         spec,
         env={name: value for name, value in spec.env.items() if name not in names},
@@ -40,41 +58,64 @@ def without_secrets(spec: Spec) -> Spec:
 
 
 class Masker:
-    def __init__(self, names: Mapping[str, str], urls: bool = False) -> None:
-        """`names` gives the name of each secret text."""
+    def __init__(
+        self,
+        names: Mapping[str, str],
+        urls: bool = False,
+        guessed: Collection[str] = (),
+        doubtful: Mapping[str, str] | None = None,
+    ) -> None:
+        """`names` gives the name of each secret text, and `guessed` are those that nobody declared.
+
+        `doubtful` is like `names`, for texts that are looked for but left as they are.
+        """
         self._names = {os.fsencode(text): names[text] for text in sorted(names, key=len, reverse=True)}
-        self._urls = urls
-        self._reach = max([*map(len, self._names), _LONGEST_URL])
+        self._doubtful = {os.fsencode(text): name for text, name in (doubtful or {}).items()}
+        self._urls, self._guessed = urls, guessed
+        self._reach = max([*map(len, self._names), *map(len, self._doubtful), _LONGEST_URL])
         self.found: set[str] = set()  # by the latest `stream`
+        self.passed: set[str] = set()  # likewise, of `doubtful`
 
     @classmethod
-    def for_output(cls, run: Run) -> "Masker":
+    def for_output(cls, run: Run, keep: Collection[str] = ()) -> "Masker":
         """For logs and the journal, where masking too much does no harm."""
-        return cls(secret_forms(run), urls=True)
+        return cls(secret_forms(run, keep), urls=True)
 
     @classmethod
-    def for_files(cls, run: Run, urls: bool = False) -> "Masker":
+    def for_files(cls, run: Run, keep: Collection[str] = (), urls: bool = False) -> "Masker":
         """For what must still work afterwards."""
         private = run.private()
-        variables = {**private.environment, **run.spec.env}
-        values = {value: f"${name}" for name, value in variables.items() if looks_secret(name, value)}
-        values |= {private.environment.get(name, ""): f"${name}" for name in run.spec.secrets}
-        values |= dict.fromkeys(private.notify, "a `notify` URL")
-        forms = {form: name for value, name in values.items() for form in forms_of(value)}
-        return cls({form: name for form, name in forms.items() if len(form) >= _SHORTEST_DECLARED}, urls)
+        declared = {private.environment.get(name, ""): f"${name}" for name in run.spec.secrets}
+        declared |= dict.fromkeys(private.notify, "a `notify` URL")
+        guesses = [
+            (name, value)
+            for name, value in variables(run)
+            if looks_secret(name, value) and value not in keep and value not in declared
+        ]
+        firm = {value: f"${name}" for name, value in guesses if likely_secret(name, value)}
+        weak = {value: f"${name}" for name, value in guesses if value not in firm}
+        forms = {form: name for value, name in (firm | declared).items() for form in forms_of(value)}
+        names = {form: name for form, name in forms.items() if len(form) >= _SHORTEST_DECLARED}
+        return cls(names, urls, set(firm.values()), weak)
+
+    def way_to_keep(self, found: Iterable[str]) -> str:
+        """The end of a message about those of `found` that are only a guess."""
+        flags = " ".join(f"--keep {name[1:]}" for name in sorted(found) if name in self._guessed)
+        return flags and f". If that is no secret, add {flags}"
 
     def _mask(self, data: bytes) -> bytes:
         for text, name in self._names.items():
             if text in data:
                 data = data.replace(text, b"*" * len(text))
                 self.found.add(name)
+        self.passed.update(name for text, name in self._doubtful.items() if text in data)
         if self._urls and (masked := _URL_PASSWORD.sub(_stars_after_user, data)) != data:
             self.found.add("a URL's password")
             return masked
         return data
 
     def stream(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        self.found, held = set(), b""
+        self.found, self.passed, held = set(), set(), b""
         for block in blocks:
             data = self._mask(held + block)
             held = data[-self._reach :]

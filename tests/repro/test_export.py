@@ -11,6 +11,7 @@ from copy import copy as shallow_copy
 
 import pytest
 
+from contrun.redact import likely_secret
 from contrun.repro import archive
 from contrun.repro.masking import Masker
 from contrun.repro.record import record_of
@@ -127,20 +128,48 @@ def test_a_secret_that_cannot_be_masked_is_refused(contrun):
 
 def test_a_token_in_env_becomes_a_secret_and_plain_words_stay(host_contrun, make_contrun):
     token = "hf_0123456789abcdefgh"
-    host_contrun.write("src/job.sh", "echo $HF_TOKEN validation_loss\n")
-    env = {"HF_TOKEN": token, "METRIC_KEY": "validation_loss"}
-    run = host_contrun.up(code="src", command="sh job.sh", env=env)
+    model, cache = "resnet50_imagenet_v2", "3f9a1c77e2b04d58"
+    host_contrun.env["DECLARED"] = SECRET
+    host_contrun.write("src/job.sh", f"test $MODEL_KEY = {model} && echo $HF_TOKEN validation_loss\n")
+    host_contrun.write("src/notes", f"{cache} {SECRET}\n")
+    env = {"HF_TOKEN": token, "METRIC_KEY": "validation_loss", "MODEL_KEY": model, "CACHE_KEY": cache}
+    run = host_contrun.up(code="src", command="sh job.sh", env=env, secrets=["DECLARED"])
     host_contrun.wait(run)
     path, said = exported(host_contrun, run)
-    assert "env.HF_TOKEN looks like a secret" in said and token.encode() not in gzip.decompress(
-        path.read_bytes()
-    )
+    assert "stars there. If that is no secret, add --keep CACHE_KEY\n" in said
+    assert said.count("$MODEL_KEY, which is packed as it is") == 1
+    assert cache.encode() not in gzip.decompress(path.read_bytes())
+    assert "one of `secrets`" in host_contrun("export", run, "--keep", "DECLARED", code=2).stderr
+    path, said = exported(host_contrun, run, "--keep", "CACHE_KEY")
+    content = gzip.decompress(path.read_bytes()).decode(errors="replace")
+    assert "env.HF_TOKEN looks like a secret" in said and "CACHE_KEY" not in said
+    assert f"{cache} ****" in content and token not in content and SECRET not in content
 
     other = make_contrun()
+    other.env["DECLARED"] = "theirs"
     copy, said = imported(other, path)
     assert "the variable HF_TOKEN of your shell" in said and "in no container" in said
     assert "HF_TOKEN is not set" in other("rerun", copy, code=2).stderr
     assert other("rerun", copy, "-f", env={"HF_TOKEN": "mine"}).stdout.endswith("mine validation_loss\n")
+
+
+@pytest.mark.parametrize(
+    "name, value, likely",
+    [
+        ("MODEL_KEY", "resnet50_imagenet_v2", False),
+        ("MODEL_KEY", "ResNet50_Weights.IMAGENET1K_V2", False),
+        ("S3_KEY", "datasets/imagenet2012/train-00001.tar", False),
+        ("PAD_TOKEN", "<|reserved_special_token_0|>", False),
+        ("SECOND_PASS", "rescoring_4gram_lm", False),
+        ("DB_PASSWORD", "correct_horse_battery_9", True),
+        ("GITLAB_TOKEN", "glpat-abcdefgh-ijklmno_1", True),
+        ("WANDB_KEY", "3f9a1c77e2b04d583f9a1c77", True),
+        ("NEPTUNE_KEY", "550e8400-e29b-41d4-a716-446655440000", True),
+        ("MAPS_KEY", "xKq-Zr7TbWm_pLs9QaVc", True),
+    ],
+)
+def test_only_a_firm_guess_changes_files(name, value, likely):
+    assert likely_secret(name, value) == likely
 
 
 def test_masking_reaches_across_blocks_and_keeps_every_offset():

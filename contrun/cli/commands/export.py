@@ -14,7 +14,10 @@ from contrun.units import format_size
 @click.option("-o", "--output", metavar="FILE", help="Default: NAME-ID.tar.gz. A .tar is plain, - is stdout.")
 @click.option("--with-image", is_flag=True, help="Pack the image too, so that no registry is needed.")
 @click.option("--no-checkpoint", is_flag=True, help="Leave out the newest checkpoint.")
-def command(run: str | None, output: str | None, with_image: bool, no_checkpoint: bool) -> None:
+@click.option("--keep", metavar="NAME", multiple=True, help="Pack a variable that only looks like a secret.")
+def command(
+    run: str | None, output: str | None, with_image: bool, no_checkpoint: bool, keep: tuple[str, ...]
+) -> None:
     """Pack a run into one archive, for another machine.
 
     It holds the record, the code, the logs and the newest checkpoint, and no secret. `contrun import` makes
@@ -30,7 +33,7 @@ def command(run: str | None, output: str | None, with_image: bool, no_checkpoint
 
     found = open_home().find_one(run)
     path = Path(output or f"{found.record.name}-{found.id}.tar.gz")
-    wishes = Wishes(with_image, not no_checkpoint, compress=path.suffix != ".tar")
+    wishes = Wishes(with_image, not no_checkpoint, compress=path.suffix != ".tar", keep=keep)
     if output == "-":
         if sys.stdout.isatty():
             raise UsageError("an archive can't be shown on a terminal", "pipe it, or name a file with -o")
