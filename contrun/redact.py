@@ -53,8 +53,10 @@ def secret_forms(run: Run, harmless: Collection[str] = ()) -> dict[str, str]:
 
 
 def variables(run: Run) -> Iterator[tuple[str, str]]:
-    """Each name and value that the run has, or was submitted with."""
-    for group in (run.private().environment, run.record.spec.get("env", {}), run.spec.env):
+    """Each variable and build argument that the run has, or was submitted with."""
+    submitted, spec = run.record.spec, run.spec
+    arguments = ((submitted.get("build") or {}).get("args", {}), spec.build.args if spec.build else {})
+    for group in (run.private().environment, *arguments, submitted.get("env", {}), spec.env):
         yield from group.items()
 
 
@@ -72,7 +74,7 @@ def likely_secret(name: str, value: str) -> bool:
 
 
 def forms_of(value: str) -> set[str]:
-    """A value as it may be printed: plain, in JSON, by Python, in a URL, or a line at a time."""
+    """A value as it may be printed: plain, in JSON, by Python, in a URL or a spec, or a line at a time."""
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= 16]
     quoted = quote(value, safe="", errors="surrogateescape")
-    return {value, json.dumps(value)[1:-1], repr(value)[1:-1], quoted, *lines}
+    return {value, json.dumps(value)[1:-1], repr(value)[1:-1], quoted, value.replace("$", "$$"), *lines}

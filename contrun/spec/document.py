@@ -85,7 +85,7 @@ def _build(build: model.Build) -> dict[str, Any] | str:
     if build.dockerfile != model.Build.dockerfile:
         keys["dockerfile"] = _literal(build.dockerfile)
     if build.args:
-        keys["args"] = dict(build.args)
+        keys["args"] = {name: _literal(value) for name, value in build.args.items()}
     return keys if len(keys) > 1 else _literal(build.context)
 
 

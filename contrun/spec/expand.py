@@ -44,6 +44,11 @@ def expand_variables(text: str, variables: Mapping[str, str], secrets: Collectio
     return values.text(expanded + text[position:])
 
 
+def variables_in(text: str) -> list[str]:
+    """The names that `expand_variables` may look up."""
+    return re.findall(r"\$\{?(\w+)", text.replace("$$", " "))
+
+
 def expand_params(text: str, params: Mapping[str, str]) -> str:
     """Replace `${VAR}` for matrix variables alone: a path inside the job has nothing to do with the shell."""
     return re.sub(r"\$\{([^{}]+)\}", lambda match: params.get(match[1], match[0]), text) if params else text

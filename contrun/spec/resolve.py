@@ -14,7 +14,7 @@ from typing import Any
 
 from contrun.deadline import within
 from contrun.spec import model, schema
-from contrun.spec.expand import expand_params, expand_variables, host_path
+from contrun.spec.expand import expand_params, expand_variables, host_path, variables_in
 from contrun.spec.findings import Findings
 from contrun.spec.layout import job_path, submitted_path
 from contrun.spec.problems import Mistake, Place, quote
@@ -182,7 +182,26 @@ class Resolver:
         dockerfile = os.path.expanduser(dockerfile)
         if there:
             self._exists(("build", "dockerfile"), os.path.join(context, dockerfile), "file")
-        return model.Build(context, dockerfile, build.args)
+        args = {name: self._build_argument(name, written, params) for name, written in build.args.items()}
+        return model.Build(context, dockerfile, args)
+
+    def _build_argument(self, name: str, written: str, params: Params) -> str:
+        """It is stored with the run and in the image's history, so no secret may be expanded into it."""
+        from contrun.redact import likely_secret
+
+        key = ("build", "args", name)
+        for used in variables_in(written):
+            if used in self.document.secrets or (
+                used not in params and likely_secret(used, self.shell.get(used, ""))
+            ):
+                message = f"{used} is a secret, and this value would be stored with the run and in its image"
+                self.findings.refuse(key, message, f"write `secrets: [{used}]`, and use ${used} in `setup`")
+                return written
+        value = self._expand(key, written, params)
+        if value and likely_secret(name, value):
+            message = "looks like a secret, but will be stored with the run and in its image"
+            self.findings.warn(key, message, f"write `secrets: [{name}]`, and use ${name} in `setup`")
+        return written if value is None else value
 
     def _volume(self, index: int, volume: schema.Volume, params: Params) -> model.Volume:
         key = ("volumes", index)

@@ -136,7 +136,9 @@ class Build(Section):
     short_key = "context"
     context: Text = key("The folder to build from.", ...)
     dockerfile: Text = key("The Dockerfile, relative to `context`.", "Dockerfile")
-    args: dict[Variable, Value] = key("Build arguments.", {}, json_schema_extra=_or_assignments)
+    args: dict[Variable, Value] = key(
+        "Build arguments. They expand `${VAR}`.", {}, json_schema_extra=_or_assignments
+    )
 
 
 class Code(Section):

@@ -16,11 +16,13 @@ from contrun.repro import archive
 from contrun.repro.masking import Masker
 from contrun.repro.record import record_of
 from contrun.repro.recorded_image import refuse_names
+from contrun.spec.model import Build
 from contrun.store.home import Home
 from tests.rig.driver import Contrun
 from tests.rig.engine import Engine
 from tests.rig.images import BUSYBOX
 from tests.rig.system import REPO
+from tests.views.month import store
 
 SECRET = "wandb-3f9a1c77e2b04d58"
 COUNTER = """
@@ -151,6 +153,16 @@ def test_a_token_in_env_becomes_a_secret_and_plain_words_stay(host_contrun, make
     assert "the variable HF_TOKEN of your shell" in said and "in no container" in said
     assert "HF_TOKEN is not set" in other("rerun", copy, code=2).stderr
     assert other("rerun", copy, "-f", env={"HF_TOKEN": "mine"}).stdout.endswith("mine validation_loss\n")
+
+
+def test_a_token_among_the_build_arguments_is_in_no_archive_or_report(host_contrun):
+    build = Build("/image", args={"HF_TOKEN": "hf_0123456789abcdefgh$x"})
+    (run,) = store(Home(host_contrun.home), "job", build=build)
+    path, said = exported(host_contrun, run.id)
+    assert "the spec holds $HF_TOKEN" in said and b"hf_0123" not in gzip.decompress(path.read_bytes())
+    host_contrun("report", run.id, "-o", "report.html")
+    report = (host_contrun.project / "report.html").read_text()
+    assert "$HF_TOKEN" in report and "hf_0123" not in report
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from contrun.records import from_data, to_data
 from contrun.spec import model
 from contrun.spec.document import to_document
-from contrun.spec.load import load_data, load_file
+from contrun.spec.load import amend, load_data, load_file
 from contrun.spec.model import Build, Checkpoint, Code, Gpus, Port, Resume, Slurm, Spec, Volume
 
 EVERY_KEY = r"""
@@ -247,3 +247,23 @@ def test_the_document_covers_every_field_of_the_model(project, monkeypatch):
     document = to_document(project.plan(EVERY_KEY).specs[0])
     fields = {field.name for field in dataclasses.fields(Spec)}
     assert fields - set(document) == {"runtime", "build", "params"}
+
+
+def test_build_arguments_expand_variables_but_no_secret(project, monkeypatch):
+    project.write("Dockerfile", "")
+    monkeypatch.setenv("DATA", "set")
+    keys = 'build: {context: ., args: {V: "${VER}-$DATA", P: $$HOME, E: ""}}\nmatrix: {VER: [1.4, 1.10]}'
+    specs = project.with_keys(keys).specs
+    assert [one.build.args for one in specs] == [
+        {"V": f"{version}-set", "P": "$HOME", "E": ""} for version in ("1.4", "1.10")
+    ]
+    assert amend(specs[0], ["priority=0"], project.path) == specs[0]
+    assert "build.args.V: the variable UNSET is not set" in project.problem(
+        "build: {context: ., args: [V=$UNSET]}"
+    )
+
+    monkeypatch.setenv("HF_TOKEN", "hf_0123456789abcdefgh")
+    for keys in ("[V=$HF_TOKEN]}", "['V=${UNSET:-$DATA}']}\nsecrets: [DATA]"):
+        assert "in `setup`" in project.problem("build: {context: ., args: " + keys)
+    (warning,) = project.with_keys("build: {context: ., args: [HF_TOKEN=hf_0123456789abcdefgh]}").warnings
+    assert "looks like a secret" in warning
