@@ -4,18 +4,25 @@ import glob
 import os
 import posixpath
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from contrun.repro.context import describe
+from contrun.repro.setup_python import mentions, module_files
 from contrun.runtime import folders
 from contrun.spec.model import WORK, Spec
 
 _WORD = re.compile(r"[^\s;&|<>()'\"`=,\[\]]+")
+_QUOTED = r"""\\.|"(?:\\.|[^"\\\n])*"|'[^'\n]*'"""
+_COMMAND = re.compile(rf"(?:{_QUOTED}|[^;&|\n()])+")
+_COMMENT = re.compile(rf"(?m)({_QUOTED})|(?:^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _INSTALLER_SETTING = re.compile(r"(?:PIP|UV|CONDA|MAMBA|POETRY|CMAKE)_|TORCH_CUDA_ARCH_LIST|C(?:XX)?FLAGS")
-_FOLLOWED = (".txt", ".in", ".pip", ".sh", ".bash", ".yml", ".yaml", "Makefile")
+_FOLLOWED = (".txt", ".in", ".pip", ".sh", ".bash", ".yml", ".yaml", "Makefile", ".py")
 _FOLLOWED_SIZE = 1 << 20
 _MOST_IN_A_VOLUME = 10_000
 
@@ -53,29 +60,55 @@ def find_inputs(spec: Spec, code: Path | None, paths: Sequence[str] | None, work
     `paths` are the entries of `code` that count, or None if all do. A named folder counts whole.
     """
     inputs, seen = Inputs(), set()
-    pending = [(spec.setup or "", workdir)]
+    pending = [(spec.setup or "", workdir, False)]
+    fill = _filler({**spec.env, "CONTRUN_WORK": WORK, "PWD": workdir})
     while pending:
-        text, beside = pending.pop()
-        text = re.sub(r"(?m)(?:^|\s)#.*", "", text)
+        text, beside, is_python = pending.pop()
+        whole = []
+        if is_python:
+            found = mentions(text)
+            inputs.variables.update(found.variables)
+            text, whole = "\n".join(found.texts), [*found.texts, *found.modules]
+        text = _COMMENT.sub(r"\1", text)
         inputs.variables.update(_VARIABLE.findall(text))
-        values = {**spec.env, "CONTRUN_WORK": WORK, "PWD": workdir}
-        text = re.sub(r"\$\{?(\w+)\}?", _filler(values), text)
-        for named in _paths_in(text, {beside, workdir}):
+        for named in _paths_in(re.sub(r"\$\{?(\w+)\}?", fill, text), whole, {beside, workdir}):
             for seen_as, path, in_code in _matches(spec, code, named):
                 if seen_as in seen:
                     continue
                 seen.add(seen_as)
                 inputs.files[seen_as] = _in_code(code, path, paths) if code and in_code else _in_volume(path)
-                if path.name.endswith(_FOLLOWED) and path.is_file() and path.stat().st_size < _FOLLOWED_SIZE:
-                    pending.append((path.read_text(errors="replace"), posixpath.dirname(seen_as)))
+                if script := _script(path):
+                    is_python = path.suffix == ".py" or bool(re.match(r"#!.*python", script))
+                    pending.append((script, posixpath.dirname(seen_as), is_python))
     return inputs
 
 
-def _paths_in(text: str, bases: set[str]) -> set[str]:
-    """Every path that a word of the text could mean, from any folder that it may be run in."""
-    words = []
-    for command in re.split(r"[;&|\n()]", text.replace("\\\n", " ")):
-        first, *rest = _WORD.findall(command) or [""]
+def _script(path: Path) -> str | None:
+    """The text of a file that may name others."""
+    if not path.is_file() or path.stat().st_size >= _FOLLOWED_SIZE:
+        return None
+    if path.name.endswith(_FOLLOWED):
+        return path.read_text(errors="replace")
+    with suppress(PermissionError), path.open("rb") as file:  # `setup` is root, and may read more
+        if file.read(2) == b"#!":
+            return "#!" + file.read().decode(errors="replace")
+    return None
+
+
+def _commands(text: str) -> Iterator[list[str]]:
+    """Each command's words, read twice: quotes may hold more commands, or one name with spaces."""
+    text = text.replace("\\\n", " ")
+    yield from map(_WORD.findall, re.split(r"[;&|\n()]", text))
+    for command in _COMMAND.findall(text):
+        if re.search(r"['\"\\]", command):
+            with suppress(ValueError):  # a quote that doesn't close
+                yield [re.sub(r"^\d*[<>]+|^[\w-]+=", "", word) for word in shlex.split(command)]
+
+
+def _paths_in(text: str, whole: Sequence[str], bases: set[str]) -> set[str]:
+    """Every path that a word of the text, or one of `whole`, could mean, from any folder it may be run in."""
+    words = list(whole)
+    for first, *rest in filter(None, _commands(text)):
         if first in ("cd", "pushd"):
             bases |= {
                 posixpath.join(base, folder) for base in bases for folder in rest[:1] if len(bases) < 64
@@ -85,6 +118,12 @@ def _paths_in(text: str, bases: set[str]) -> set[str]:
         words += rest if first == "." and rest else [first, *rest]
         programs = [first, *(word for word in rest if word == "setup.py")]
         words += [name for one in programs for name in _IMPLIED.get(posixpath.basename(one), ())]
+        words += [
+            file
+            for flag, name in pairwise(rest)
+            if flag == "-m" and name.replace(".", "_").isidentifier()
+            for file in module_files(name)
+        ]
     bare = filter(None, (re.sub(r"^(?:-[rcef](?=.)|file:(?://)?)", "", word) for word in words))
     return {posixpath.normpath(posixpath.join(base, word)) for word in bare for base in bases}
 
@@ -102,7 +141,11 @@ def _matches(spec: Spec, code: Path | None, pattern: str) -> Iterator[tuple[str,
             yield target, Path(source), in_code
             return
         if pattern.startswith(f"{target}/") and "\0" not in pattern:
-            for found in glob.glob(pattern[len(target) + 1 :], root_dir=source):
+            inside = pattern[len(target) + 1 :]
+            for found in (
+                *glob.glob(inside, root_dir=source),
+                *glob.glob(glob.escape(inside), root_dir=source),
+            ):
                 yield f"{target}/{found}", Path(source, found), in_code
             return
 

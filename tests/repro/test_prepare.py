@@ -301,6 +301,53 @@ def test_what_a_setup_depends_on(tmp_path):
     assert inputs().files != before.files
 
 
+INSTALL_PY = '''\
+"""Run it before train.py, to
+make everything."""
+import os, helper as other  # it's not train.py
+from tools import (
+    fetch,
+)
+print "Python 2", "1.4".split("."), ".".join("ab"), os.environ["VERSION"]
+os.system('pip install -r "my reqs.txt"')
+'''
+
+
+@pytest.mark.parametrize(
+    "setup, named",
+    [
+        ('cp "my reqs.txt" /deps', {"my reqs.txt"}),
+        ("cat <my\\ reqs.txt", {"my reqs.txt"}),
+        ("pip install --requirement='my reqs.txt'", {"my reqs.txt"}),
+        ('cd "a b" && cat "c #(1) [2].txt"  # train.py', {"a b/c #(1) [2].txt"}),
+        ("python -m tools.fetch", {"tools/__init__.py", "tools/fetch.py", "tools/urls.py", "deps.txt"}),
+        ("./bootstrap", {"bootstrap", "deps.txt"}),
+        (
+            "python install.py",
+            {"install.py", "helper.py", "my reqs.txt", "a b/c #(1) [2].txt", "deps.txt"}
+            | {"tools/__init__.py", "tools/fetch.py", "tools/urls.py"},
+        ),
+    ],
+)
+def test_setup_depends_on_quoted_names_and_on_what_python_names(tmp_path, setup, named):
+    files = dict.fromkeys(
+        ("train.py", "my reqs.txt", "a b/c #(1) [2].txt", "deps.txt", "tools/__init__.py"), ""
+    )
+    files |= {
+        "install.py": INSTALL_PY,
+        "helper.py": "open('a b/c #(1) [2].txt')",
+        "tools/fetch.py": "from . import urls",
+        "tools/urls.py": 'import shutil; shutil.copy("deps.txt","/opt/deps")',
+        "bootstrap": "#!/bin/sh\ncat deps.txt",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    found = find_inputs(Spec("x", "true", setup=setup), tmp_path, None, "/job")
+    assert set(found.files) == {f"/job/{name}" for name in named}
+    assert found.variables == ({"VERSION"} if "install.py" in named else set())
+
+
 def test_a_redrawn_bar_does_not_flood_the_transcript():
     out = io.BytesIO()
     transcript = Transcript(out)
