@@ -1,6 +1,7 @@
 """Another machine's journal, rewritten as the history of a finished run of this one. Pure."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -25,10 +26,27 @@ _KEPT: Mapping[str, Mapping[str, Any]] = {
     "resumed": {"folder": None},
 }
 _UNFINISHED = "was still active when it was exported"
+_ADVISING = ("advice", "warnings", "reason")
+# The second form is this module's own, in a run that was imported before.
+_WHERE_FILES_ARE = re.compile(
+    r"(?:Its files|The results) are in (?:`contrun path \w+`\.|checkpoint c\d+: `[^`]*`\.)"
+)
 
 
-def adopt(foreign: Iterable[Event], checkpoint: CheckpointEntry | None, now: float) -> list[Event]:
-    foreign = list(foreign)
+def adopt(
+    foreign: Iterable[Event], checkpoint: CheckpointEntry | None, now: float, old_id: str, new_id: str
+) -> list[Event]:
+    files = (
+        f"Its files are in checkpoint {checkpoint.id}: `contrun restore {new_id} {checkpoint.id} --to DIR`."
+        if checkpoint
+        else f"Its files were not in the archive; `contrun rerun {new_id}` makes them again."
+    )
+
+    def reword(text: str) -> str:
+        text = re.sub(rf"(contrun [a-z]+ ){re.escape(old_id)}\b", rf"\g<1>{new_id}", text)
+        return _WHERE_FILES_ARE.sub(files, text)
+
+    foreign = [_reworded(event, reword) for event in foreign]
     events = [{**event, **_KEPT[event["event"]]} for event in foreign if event["event"] in _KEPT]
     state = RunState.replay(events)
     if [one.number for one in state.attempts] != list(range(1, len(state.attempts) + 1)):
@@ -48,6 +66,15 @@ def adopt(foreign: Iterable[Event], checkpoint: CheckpointEntry | None, now: flo
         {"event": "state", **dict(zip(("state", "reason", "cause", "exit_code"), checked, strict=True))}
     )
     return events + [{**event, "at": last_heard} for event in added]
+
+
+def _reworded(data: Any, reword: Callable[[str], str], advising: bool = False) -> Any:
+    """Advice names the run as the other machine knew it. What the job printed stays."""
+    if isinstance(data, dict):
+        return {key: _reworded(value, reword, key in _ADVISING) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_reworded(value, reword, advising) for value in data]
+    return reword(data) if advising and isinstance(data, str) else data
 
 
 def _closing(attempt: Attempt, now: float) -> Iterator[Event]:

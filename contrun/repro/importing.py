@@ -116,7 +116,7 @@ def _lay_out(head: Head, unpacked: Path, submission: Path, name: str | None) -> 
         (unpacked / recorded_image.IMAGE_FILE).rename(submission / recorded_image.IMAGE_FILE)
     entry = _checkpoint(head, unpacked, staged)
     events = imported_history.adopt(
-        journal.parse((unpacked / "journal.jsonl").read_bytes()), entry, time.time()
+        journal.parse((unpacked / "journal.jsonl").read_bytes()), entry, time.time(), head.id, run_id
     )
     (staged / "journal").mkdir()
     (staged / "journal" / "000001.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))

@@ -13,11 +13,13 @@ import pytest
 
 from contrun.redact import likely_secret
 from contrun.repro import archive
+from contrun.repro.imported_history import adopt
 from contrun.repro.masking import Masker
 from contrun.repro.record import record_of
 from contrun.repro.recorded_image import refuse_names
 from contrun.spec.model import Build
 from contrun.store.home import Home
+from contrun.store.state import RunState
 from tests.rig.driver import Contrun
 from tests.rig.engine import Engine
 from tests.rig.images import BUSYBOX
@@ -289,7 +291,25 @@ def test_the_archive_is_an_ordinary_one(members, host_contrun, tmp_path):
     assert "command: sh link" in (top / "spec.yaml").read_text()
     repacked = subprocess.check_output(["tar", "cz", "-C", tmp_path, top.name])
     run = host_contrun("import", "-", input=repacked).stdout.strip()
+    why = " ".join(host_contrun("why", run).stdout.split())
+    assert f"`contrun restore {run} c1 --to DIR`" in why and "contrun path" not in why
     host_contrun("rerun", run, "-f")
+
+
+def test_imported_advice_names_the_new_run():
+    advice = ["After a fix: contrun resume old1 --code", "The results are in `contrun path old1`. More."]
+    outcome = {"cause": "hang", "summary": "hung", "advice": advice, "lines": ["contrun logs old1"]}
+    events = [
+        {"event": "attempt", "number": 1, "host": "lab", "gpus": [], "image": None, "resumed_from": None},
+        {"event": "ended", "number": 1, "ended": 1, "seconds": 1, "exit_code": 1, "outcome": outcome},
+        {"event": "state", "state": "failed", "reason": "no room\n  fix: `contrun resume old1`"},
+    ]
+    state = RunState.replay(adopt([{**one, "at": 1} for one in events], None, 2, "old1", "new2"))
+    assert state.last.outcome.advice == (
+        "After a fix: contrun resume new2 --code",
+        "Its files were not in the archive; `contrun rerun new2` makes them again. More.",
+    )
+    assert state.reason.endswith("resume new2`") and state.last.outcome.lines == ("contrun logs old1",)
 
 
 def test_a_bad_archive_is_refused_and_nothing_is_written(members, host_contrun, tmp_path):
