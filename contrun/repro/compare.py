@@ -4,13 +4,16 @@ import difflib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from contrun.repro.context import describe
+from contrun.records import from_data
+from contrun.repro.context import DOCKERFILE, describe
 from contrun.repro.record import RunRecord, record_of
+from contrun.repro.recorded_image import kept_build
 from contrun.repro.surroundings import Surroundings
+from contrun.spec.model import Spec
 from contrun.store.durable import read_untrusted
 from contrun.store.run import Run
 
@@ -22,11 +25,11 @@ Facts = Mapping[str, str | None]
 
 @dataclass(frozen=True)
 class Difference:
-    section: str  # spec, variables, code, image, packages, machine or result
+    section: str  # spec, variables, code, build, image, packages, machine or result
     key: str
     a: str | None  # None where that run has no such thing
     b: str | None
-    patch: str = ""  # for a text file of the code
+    patch: str = ""  # for a text file of the code, or of the build's context
 
 
 def between(section: str, a: Facts, b: Facts) -> list[Difference]:
@@ -103,12 +106,26 @@ def _code(runs: tuple[Run, Run], records: tuple[RunRecord, RunRecord]) -> list[D
     found = between("code", *({"commit": one.get("commit")} for one in (a, b)))
     old, new = (run.frozen_code() for run in runs)
     if old and new and old.is_dir() and new.is_dir():
-        return found + ([] if a.get("hash") == b.get("hash") else list(_files(old, new)))
+        return found + ([] if a.get("hash") == b.get("hash") else list(_files("code", old, new)))
     if a.get("patch", "") != b.get("patch", ""):
         changes = (", ".join(one.get("changes", ())) or None for one in (a, b))
         patch = _patch("uncommitted", a.get("patch", ""), b.get("patch", ""))
         found.append(Difference("code", "uncommitted", next(changes), next(changes), patch))
     return found + between("code", *({"copy": one.get("hash", "")[:12] or None} for one in (a, b)))
+
+
+def _build(runs: tuple[Run, Run], code: list[Difference], same_image: bool) -> list[Difference]:
+    builds = [from_data(Spec, run.record.spec).build for run in runs]
+    if not all(builds):
+        return []
+    old, new = (build and kept_build(run, build) for run, build in zip(runs, builds, strict=True))
+    if not old or not new:
+        before, after = ("recorded" if one else _UNKNOWN for one in (old, new))
+        return [] if same_image else [Difference("build", "context", before, after)]
+    # The Dockerfile is usually a file of the context too, and the context is often the code.
+    found = dict.fromkeys(_files("build", Path(old.context), Path(new.context)))
+    shown = {replace(one, section="build") for one in code}
+    return [replace(one, patch="") if one in shown else one for one in found]
 
 
 def _tree(folder: Path) -> Facts:
@@ -123,15 +140,16 @@ def _tree(folder: Path) -> Facts:
     return dict(sorted(facts.items()))
 
 
-def _files(old: Path, new: Path) -> Iterator[Difference]:
-    for one in between("code", _tree(old), _tree(new)):
+def _files(section: str, old: Path, new: Path) -> Iterator[Difference]:
+    for one in between(section, _tree(old), _tree(new)):
         texts = [
             read_untrusted(folder / one.key, _LONGEST_TEXT) or b"" if there else b""
             for folder, there in ((old, one.a), (new, one.b))
         ]
         readable = all(b"\0" not in text and len(text) < _LONGEST_TEXT for text in texts)
         before, after = (text.decode(errors="replace") if readable else "" for text in texts)
-        yield Difference("code", one.key, one.a, one.b, _patch(one.key, before, after))
+        name = "Dockerfile" if section == "build" and one.key == DOCKERFILE else one.key
+        yield Difference(section, name, one.a, one.b, _patch(name, before, after))
 
 
 def _patch(name: str, before: str, after: str) -> str:
@@ -181,11 +199,13 @@ def compare(a: Run, b: Run) -> list[Difference]:
         }
         for record in (old, new)
     ]
+    code, image = _code((a, b), (old, new)), _image(old, new)
     return [
         *between("spec", flatten(old.spec) | later[0], flatten(new.spec) | later[1]),
         *_variables(a, b),
-        *_code((a, b), (old, new)),
-        *_image(old, new),
+        *code,
+        *_build((a, b), code, same_image=not image),
+        *image,
         *of_surroundings(old.surroundings, new.surroundings),
         *between("result", _result(a), _result(b)),
     ]

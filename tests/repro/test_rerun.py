@@ -7,11 +7,15 @@ import sys
 import pytest
 
 from contrun import __version__
+from contrun.repro.compare import compare
+from contrun.repro.context import keep_copy, kept_name, read_context
 from contrun.repro.record import record_of
+from contrun.spec.model import Build
 from contrun.store.home import Home
 from tests.rig.images import BUSYBOX, PYTHON, derive
 from tests.rig.polling import eventually
 from tests.rig.registry import Registry
+from tests.views.month import store
 
 INSTALL = (
     "d=/usr/lib/python3/dist-packages/My_Lib-{0}.dist-info; mkdir -p $d; "
@@ -185,3 +189,16 @@ def test_diff_shows_spec_code_image_packages_and_result(contrun):
     shown = contrun("diff", a, b).stdout
     assert "  env.LR: 1e-3 -> 1e-4\n" in shown and "    -rate = 1\n    +rate = 2\n" in shown
     assert "rate" not in contrun("diff", a, b, "--brief").stdout
+
+
+def test_diff_shows_the_dockerfile_and_the_context(host_contrun):
+    build, runs = Build(str(host_contrun.project / "image")), []
+    for version in ("1", "2"):
+        host_contrun.write("image/Dockerfile", f"FROM base:{version}\n")
+        host_contrun.write("image/sub/needs.txt", f"numpy=={version}\n")
+        host_contrun.write("image/same.txt", "same\n")
+        runs += store(Home(host_contrun.home), "job", build=build)
+        keep_copy(read_context(build), runs[-1].submission_folder / kept_name(build))
+    found = compare(*runs)
+    assert [(one.section, one.key) for one in found] == [("build", "Dockerfile"), ("build", "sub/needs.txt")]
+    assert found[0].patch.endswith("-FROM base:1\n+FROM base:2") and "+numpy==2" in found[1].patch

@@ -17,7 +17,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 def command(a: str, b: str, brief: bool, as_json: bool) -> None:
     """Show what differs between two runs.
 
-    It compares spec, code, image, Python packages, machine and result.
+    It compares spec, code, build context, image, Python packages, machine and result.
 
     \b
     Example:
