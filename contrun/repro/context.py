@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,8 +67,25 @@ def _ignored(root: Path, dockerfile: Path) -> list[str]:
     for file in (Path(f"{dockerfile}.dockerignore"), root / ".dockerignore"):
         if file.is_file():
             lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-            return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+            return [
+                _checked(line.strip(), f"{file}:{number}")
+                for number, line in enumerate(lines, 1)
+                if line.strip() and not line.startswith("#")
+            ]
     return []
+
+
+def _checked(pattern: str, place: str) -> str:
+    from docker.utils.build import Pattern
+
+    try:
+        Pattern(pattern).match("any")
+    except re.error as error:
+        raise ContrunError(
+            f"{place}: `{pattern}` is not a pattern: {error.msg}",
+            "correct or remove that line; a range runs upwards, as in [a-z]",
+        ) from error
+    return pattern
 
 
 def kept_name(build: Build) -> str:

@@ -8,12 +8,14 @@ import subprocess
 
 import pytest
 
+from contrun.errors import ContrunError
 from contrun.repro import setup_shell
 from contrun.repro.build import needs_buildkit
+from contrun.repro.context import read_context
 from contrun.repro.pull import pull_error
 from contrun.repro.setup_inputs import find_inputs
 from contrun.repro.transcript import Transcript
-from contrun.spec.model import Spec, Volume
+from contrun.spec.model import Build, Spec, Volume
 from tests.rig.images import BUSYBOX, NO_SHELL, derive
 from tests.rig.polling import eventually
 from tests.rig.registry import Registry
@@ -110,6 +112,14 @@ def test_a_failed_build_shows_its_last_lines_and_leaves_no_container(contrun):
 
     contrun.write("image/Dockerfile", "ARG BASE=localhost:1/base\nFROM ${BASE}\n")
     assert "can't pull localhost:1/base: the engine can't reach" in refusal(contrun, build="image")
+
+
+def test_a_bad_pattern_in_dockerignore_is_named(tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM scratch\n")
+    (tmp_path / ".dockerignore").write_text("# logs\n\n**/[z-a]\n")
+    with pytest.raises(ContrunError, match=r"dockerignore:3: `\*\*/\[z-a\]` is not a pattern") as caught:
+        read_context(Build(str(tmp_path)))
+    assert "[a-z]" in caught.value.fix
 
 
 def docker_with_buildkit():
