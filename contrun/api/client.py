@@ -2,20 +2,30 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from contrun.api import open_home
 from contrun.api.info import RunInfo, describe
+from contrun.errors import UsageError
 from contrun.store.run import Run
 
-Reference = str | RunInfo | Sequence[RunInfo]
-"""An id, a unique prefix of one or a name; or what `submit` or `runs` returned."""
+Reference = str | RunInfo | Iterable[str | RunInfo]
+"""An id, a unique prefix of one or a name; what `submit` or `runs` returned; or a list of these."""
 
 
 def _quiet(_: str) -> None:
     pass
+
+
+def _assignments(overrides: str | Iterable[str]) -> list[str]:
+    found = (
+        list(overrides) if isinstance(overrides, Iterable) and not isinstance(overrides, str) else [overrides]
+    )
+    if isinstance(overrides, Mapping) or not all(isinstance(one, str) for one in found):
+        raise UsageError("`overrides` takes KEY=VALUE texts", 'write overrides=["env.LR=1e-4", "gpus=2"]')
+    return found
 
 
 class Client:
@@ -32,14 +42,19 @@ class Client:
     def _find(self, run: Reference) -> list[Run]:
         if isinstance(run, str):
             return self._home.find(run)
-        return [self._home.find_one(one.id) for one in ([run] if isinstance(run, RunInfo) else run)]
+        if isinstance(run, RunInfo):
+            return [self._home.find_one(run.id)]
+        if not isinstance(run, Iterable) or isinstance(run, bytes | Mapping):
+            fix = "give an id or a name as text, a RunInfo, or a list of these"
+            raise UsageError(f"a value of type {type(run).__name__} doesn't name a run", fix)
+        return list({found.id: found for one in run for found in self._find(one)}.values())
 
     def submit(
         self,
         spec: str | os.PathLike[str] | Mapping[str, Any],
         *,
         name: str | None = None,
-        overrides: Sequence[str] = (),
+        overrides: str | Sequence[str] = (),
     ) -> list[RunInfo]:
         """Start a spec file, or a dict of the same keys, and return its runs once started or queued.
 
@@ -49,9 +64,9 @@ class Client:
         from contrun.spec.load import load_data, load_file
 
         if isinstance(spec, Mapping):
-            plan = load_data(spec, Path.cwd(), overrides, name)
+            plan = load_data(spec, Path.cwd(), _assignments(overrides), name)
         else:
-            plan = load_file(Path(spec), overrides, name)
+            plan = load_file(Path(spec), _assignments(overrides), name)
         return describe(start(self._home, plan, self._say))
 
     def runs(self, all: bool = False) -> list[RunInfo]:
@@ -105,12 +120,12 @@ class Client:
         *,
         checkpoint: str | None = None,
         code: bool = False,
-        overrides: Sequence[str] = (),
+        overrides: str | Sequence[str] = (),
     ) -> list[RunInfo]:
         """Go on with runs that stopped or failed, and return them once started or queued."""
         from contrun.api.start import start_again
 
-        return describe(start_again(self._find(run), self._say, checkpoint, code, overrides))
+        return describe(start_again(self._find(run), self._say, checkpoint, code, _assignments(overrides)))
 
     def remove(self, run: Reference) -> None:
         """Delete finished runs with their results, without asking."""
