@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import itertools
 import json
 import os
 import re
@@ -24,6 +25,7 @@ ATTEMPT_FILES = ("times", "gap.json", "surroundings.json", "observed.json", "evi
 RUN_FILES = ("live.json", "samples.jsonl", "supervisor.log")
 
 _TREES_WITH_LINKS = ("code/", "build/")
+_START = 1024
 
 
 class Damage(Exception):
@@ -118,8 +120,10 @@ def unpack(file: IO[bytes], folder: Path) -> dict[str, Any]:
     """
     sums: dict[str, str] = {}
     links: dict[str, str] = {}
+    start = file.read(_START)
+    whole = io.BufferedReader(Chunks(itertools.chain([start], iter(lambda: file.read(BLOCK), b""))))
     try:
-        with tarfile.open(fileobj=file, mode="r|*", bufsize=1 << 16) as archive:
+        with tarfile.open(fileobj=whole, mode="r|*", bufsize=1 << 16) as archive:
             for member in archive:
                 name = _inside(member)
                 if name is None:
@@ -142,11 +146,20 @@ def unpack(file: IO[bytes], folder: Path) -> dict[str, Any]:
             (folder / name).symlink_to(target)
         return _read(folder / HEAD)
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise Damage(
-            f"it is cut short or damaged ({error})" if sums else "it is not a tar archive"
-        ) from error
+        if sums or (start and _starts_as_ours(start)):
+            raise Damage(f"it is cut short or damaged ({error})") from error
+        raise Damage("it is not a tar archive" if start else "it is empty") from error
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         raise Damage("it holds a file and a folder of one name") from error
+
+
+def _starts_as_ours(start: bytes) -> bool:
+    """Whether these bytes, however few, could begin an export."""
+    try:
+        plain = zlib.decompressobj(wbits=31).decompress(start) if start.startswith(b"\x1f\x8b") else start
+    except zlib.error:
+        return True  # gzip, but damaged
+    return b"contrun-".startswith(plain.removeprefix(b"./")[:8])
 
 
 def _inside(member: tarfile.TarInfo) -> str | None:

@@ -351,6 +351,16 @@ def test_a_bad_archive_is_refused_and_nothing_is_written(members, host_contrun, 
     host_contrun("import", "-", input=resealed(members, lambda _, content: content))
 
 
+def test_an_archive_cut_at_any_point_is_called_so(members, tmp_path):
+    plain = packed(members)
+    cases = [(data[:size], "cut short") for data in (plain, gzip.compress(plain)) for size in (2, 5, 40, 600)]
+    cases += [(b"", "is empty"), (gzip.compress(b"some text"), "not a tar archive")]
+    for index, (data, expected) in enumerate(cases):
+        (tmp_path / str(index)).mkdir()
+        with pytest.raises(archive.Damage, match=expected):
+            archive.unpack(io.BytesIO(data), tmp_path / str(index))
+
+
 def test_an_image_that_would_take_a_tag_is_refused(contrun, tmp_path):
     for reference, named in ((BUSYBOX, True), (contrun.engine.client.images.get(BUSYBOX).id, False)):
         saved = tmp_path / "image.tar"
