@@ -1,28 +1,23 @@
 """Puts the frozen code of a submission in its folder, as `Record.code` describes it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from contrun.records import to_data
+from contrun.spec.left_out import Reasons, choose, secret_files, volumes
 from contrun.spec.model import Plan, Spec
 from contrun.store.durable import read_json, write_json
 from contrun.store.home import Home
 
-_NAMED = 8
-
-
-def secret_files(spec_file: str | None, notify: Sequence[str]) -> list[Path]:
-    """A spec file with notification URLs in it must not reach the job, or an export, as part of the code."""
-    return [Path(spec_file)] if spec_file and notify else []
+__all__ = ["freeze_code", "freeze_plan", "secret_files"]
 
 
 def freeze_plan(
     home: Home, plan: Plan, folder: Path, inherited: Path | None, notes: list[str]
 ) -> list[dict[str, Any] | None]:
     """Each spec's frozen code. A sweep's runs share one copy, which leaves out the volumes of them all."""
-    sources = {Path(volume.source) for spec in plan.specs for volume in spec.volumes if not volume.named}
-    left_out = [*sources, *secret_files(plan.source, plan.notify)]
+    left_out = {**volumes(plan.specs), **secret_files(plan.source, plan.notify)}
     frozen: dict[object, dict[str, Any]] = {}
     found: list[dict[str, Any] | None] = []
     for spec in plan.specs:
@@ -36,20 +31,12 @@ def freeze_plan(
     return found
 
 
-def freeze_code(
-    home: Home, spec: Spec, target: Path, notes: list[str], left_out: Iterable[Path]
-) -> dict[str, Any]:
+def freeze_code(home: Home, spec: Spec, target: Path, notes: list[str], left_out: Reasons) -> dict[str, Any]:
     from contrun.code.freeze import freeze
-    from contrun.code.select import select
 
-    assert spec.code
-    top = Path(spec.code.path)
-    selection = select(
-        spec.code, [home.path, *(path for path in left_out if top in path.parents)], spec.volumes
-    )
-    if skipped := selection.skipped:
-        more = f" and {len(skipped) - _NAMED} more" if len(skipped) > _NAMED else ""
-        notes.append(f"the copy of the code leaves out {', '.join(skipped[:_NAMED])}{more}")
+    selection, skipped = choose(spec, home.path, left_out)
+    if skipped:
+        notes.append(f"the copy of the code leaves out {skipped}")
     return _describe(target, to_data(freeze(selection, target)))
 
 

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 
-from contrun.code.select import Selection, select
+from contrun.code.select import Selection
 from contrun.errors import ContrunError, NoAnswer
+from contrun.spec.left_out import choose, secret_files, volumes
 from contrun.spec.load import load_file
 from contrun.spec.model import Plan
 from contrun.spec.problems import Place, Problem, SpecError
 from contrun.store.home import Home
 
 
-def validate(path: str, overrides: Sequence[str] = ()) -> tuple[Plan, list[Selection]]:
-    """The plan and the code that it would freeze. Code that can't be frozen counts as a problem."""
+def validate(path: str, overrides: Sequence[str] = ()) -> tuple[Plan, list[tuple[Selection, str]]]:
+    """The plan and its code as `choose` gives it. Code that can't be frozen counts as a problem."""
     plan = load_file(path, overrides)
-    frozen = {spec.code: spec.volumes for spec in reversed(plan.specs)}
+    frozen = {spec.code: spec for spec in reversed(plan.specs) if spec.code and not spec.code.live}
+    reasons = {**volumes(plan.specs), **secret_files(plan.source, plan.notify)}
     try:
-        return plan, [select(code, [Home().path], frozen[code]) for code in frozen if code and not code.live]
+        return plan, [choose(spec, Home().path, reasons) for spec in frozen.values()]
     except NoAnswer:
         raise
     except ContrunError as error:

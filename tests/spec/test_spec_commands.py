@@ -19,11 +19,20 @@ def test_validate_a_good_spec(host_contrun):
     spec = host_contrun.spec(image="python:3.12", command="sh a.sh", code=".", matrix={"A": [1, 2]})
     done = host_contrun("validate", spec.name)
     assert done.stdout == "job.yaml is valid: 2 runs named job\n"
-    assert "a.sh:1: sets CUDA_VISIBLE_DEVICES" in done.stderr and "leaves out data" in done.stderr
+    assert "a.sh:1: sets CUDA_VISIBLE_DEVICES" in done.stderr and "leaves out data (ignored)" in done.stderr
     report = host_contrun.json("validate", spec, "--json", "--set", "resources.memory=2048m")
     assert (report["valid"], report["problems"], len(report["warnings"])) == (True, [], 1)
     assert [run["resources"] for run in report["runs"]] == [{"memory": "2GB"}] * 2
     assert not host_contrun.home.exists()
+
+
+def test_validate_says_why_something_is_left_out(host_contrun):
+    for name in ("train.py", "corpus/a", "env/pyvenv.cfg"):
+        host_contrun.write(name, "")
+    keys = {"code": ".", "volumes": ["./corpus:/data"], "notify": ["json://localhost/x"]}
+    said = host_contrun("validate", host_contrun.spec(image="a", command="ls", **keys)).stderr
+    assert "code: 1 file, " in said
+    assert "corpus (a volume), env (a Python environment), job.yaml (its `notify` URLs are secrets)" in said
 
 
 def test_validate_a_bad_spec(host_contrun):

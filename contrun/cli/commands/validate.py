@@ -43,10 +43,9 @@ def command(spec: str, overrides: tuple[str, ...], as_json: bool) -> None:
         return
     for warning in plan.warnings:
         warn(warning)
-    for one in selections:
-        skipped = f"; leaves out {', '.join(one.skipped[:10])}" if one.skipped else ""
-        more = f" and {len(one.skipped) - 10} more" if len(one.skipped) > 10 else ""
-        say(f"code: {len(one.files):,} files, {format_size(one.size)}{skipped}{more}")
+    for one, skipped in selections:
+        files = "1 file" if len(one.files) == 1 else f"{len(one.files):,} files"
+        say(f"code: {files}, {format_size(one.size)}" + (f"; leaves out {skipped}" if skipped else ""))
     runs_made = "1 run" if len(plan.specs) == 1 else f"{len(plan.specs):,} runs"
     click.echo(printable(f"{spec} is valid: {runs_made} named {plan.specs[0].name}"))
 

@@ -1,0 +1,43 @@
+"""What the copy of the code leaves out beyond its ignore rules, and the words for all that it does."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from contrun.spec.model import Spec
+
+if TYPE_CHECKING:
+    from contrun.code.select import Selection
+
+Reasons = Mapping[Path, str]
+
+_NAMED = 8
+
+
+def secret_files(spec_file: str | None, notify: Sequence[str]) -> Reasons:
+    """A spec file with notification URLs in it must not reach the job, or an export, as part of the code."""
+    return {Path(spec_file): "its `notify` URLs are secrets"} if spec_file and notify else {}
+
+
+def volumes(specs: Iterable[Spec]) -> Reasons:
+    return {Path(one.source): "a volume" for spec in specs for one in spec.volumes if not one.named}
+
+
+def choose(spec: Spec, home: Path, reasons: Reasons) -> "tuple[Selection, str]":
+    """The spec's code, and a list of what it leaves out and why, which is empty if there is nothing."""
+    from contrun.code.select import select
+
+    assert spec.code
+    top = Path(spec.code.path)
+    selection = select(spec.code, [home, *(path for path in reasons if top in path.parents)], spec.volumes)
+    every = {home: "contrun's state", **volumes([spec]), **reasons}
+    known = {os.path.realpath(path): reason for path, reason in every.items()}
+
+    def why(path: Path) -> str:
+        is_environment = any(os.path.exists(path / one) for one in ("pyvenv.cfg", "conda-meta"))
+        return known.get(os.path.realpath(path)) or ("a Python environment" if is_environment else "ignored")
+
+    skipped = selection.skipped
+    named = ", ".join(f"{path} ({why(selection.root / path)})" for path in skipped[:_NAMED])
+    return selection, named + (f" and {len(skipped) - _NAMED} more" if len(skipped) > _NAMED else "")
