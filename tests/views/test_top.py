@@ -1,7 +1,8 @@
 """`top`, driven in tmux."""
 
 from contrun.store.home import Home
-from contrun.views.top.drawing import sparkline
+from contrun.views.glance import Glance
+from contrun.views.top.drawing import rows, sparkline
 from tests.rig.polling import eventually
 from tests.views.month import store
 from tests.views.terminal import Terminal
@@ -20,6 +21,13 @@ def test_sparklines():
     assert sparkline([0, 50, None, 100], 6, low=0, high=100) == "  ▁▃ ▆"
     assert sparkline([1, 1, 3, 3], 2, rows=2) == " ▆\n▁█"
     assert sparkline([], 3) == "   " and sparkline([1e308, -1e308], 2).strip()
+
+
+def test_a_narrow_table_has_a_sweeps_name_and_its_values():
+    runs = [
+        Glance(name, name, "queued", params={"LR": "1e-3", "SEED": "2"}) for name in ("gan", "dereverb-big")
+    ]
+    assert [cells[1].plain for cells in rows(runs, {}, 0, 80).values()] == ["gan 1e-3,2", "derever… 1e-3,2"]
 
 
 def test_top_shows_and_steers_runs(make_contrun, nvml):

@@ -24,6 +24,7 @@ _COLOURS: Mapping[State, str] = {
 }  # fmt: skip
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _ROOMY = 110  # columns from which the table has whole ids and sparklines
+_SWEEP_NAME = 15  # in a narrower table, for a name and the values that tell its runs apart
 _HUGE = 1e150  # a diverged loss must not overflow the scale
 _MOST_OF_A_KIND = 30
 _BOLD = "\0"
@@ -82,8 +83,11 @@ def _row(run: Glance, losses: Sequence[float | None], now: float, width: int) ->
     name = Text(f"{run.name} {params_text(run.params)}".strip())
     name.stylize(DIM, len(run.name))
     if run.params and not roomy:
-        name = Text(",".join(run.params.values()))
-    name.truncate(width // 5 if roomy else 11, overflow="ellipsis")
+        values = ",".join(run.params.values())
+        name = Text(run.name)
+        name.truncate(max(_SWEEP_NAME - 1 - len(values), 6), overflow="ellipsis")
+        name.append(f" {values}", DIM)
+    name.truncate(width // 5 if roomy else _SWEEP_NAME if run.params else 11, overflow="ellipsis")
     step, loss, *rest = map(Text, figures(run, now, brief=not roomy))
     loss.stylize(RED if run.loss != run.loss else "")
     trend = [Text(sparkline(losses, 10), DIM if run.finished else BLUE)] * roomy
