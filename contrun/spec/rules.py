@@ -32,6 +32,7 @@ def check_rules(document: Document, specs: Sequence[Spec], findings: Findings) -
     _variables(document, findings)
     _gpus(first, findings)
     _ports(document, specs, findings)
+    _slurm(first, findings)
     if first.runtime == "host":
         _host_runtime(first, findings)
     # Of a matrix, only runs that differ in their paths need a look each.
@@ -153,6 +154,15 @@ def _ports(document: Document, specs: Sequence[Spec], findings: Findings) -> Non
         elif port.host and len(specs) > 1:
             message = f"only one run of the matrix at a time can have port {port.host}"
             findings.warn(path, message, f'write "{port.container}" alone to get a free port for each')
+
+
+def _slurm(spec: Spec, findings: Findings) -> None:
+    for index, option in enumerate(spec.slurm.options if spec.slurm else ()):
+        nodes = re.fullmatch(r"(?:--nodes[=\s]|-N)\s*(.+)", option.strip())
+        if nodes and nodes[1] not in ("1", "1-1"):
+            message = "a run uses one machine, so contrun starts nothing on the other nodes"
+            fix = f"remove {option}; to use several machines, make several runs with `matrix`"
+            findings.warn(("slurm", "options", index), message, fix)
 
 
 def _host_runtime(spec: Spec, findings: Findings) -> None:

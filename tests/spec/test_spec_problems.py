@@ -223,6 +223,8 @@ def test_what_the_host_runtime_cannot_enforce_is_not_a_problem(project):
         ("ports: [80:80]\nnetwork: host", "loopback"),
         ("ports: [80:80]\nmatrix: {A: [1, 2]}", "only one run"),
         ("matrix: {A: [1, 1]}", "twice"),
+        ("slurm: {options: [--nodes=2]}", "one machine"),
+        ("slurm: {options: [--nodes=1, -N2-4]}", "remove -N2-4"),
         ("secrets: [TOKEN]", "TOKEN is empty"),
         ("matrix: {A: '1, 2'}", "write [1, 2]"),
         ("checkpoint: {paths: 'exp, logs'}", "write [exp, logs]"),
