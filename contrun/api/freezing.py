@@ -10,8 +10,6 @@ from contrun.spec.model import Plan, Spec
 from contrun.store.durable import read_json, write_json
 from contrun.store.home import Home
 
-__all__ = ["freeze_code", "freeze_plan", "secret_files"]
-
 
 def freeze_plan(
     home: Home, plan: Plan, folder: Path, inherited: Path | None, notes: list[str]

@@ -80,7 +80,7 @@ def _check_docker(
             checked.warnings += request.check_shell(spec, found)
 
 
-def refuse_missing_folders(run: Run, spec: Spec) -> None:
+def refuse_missing_folders(run: Run, spec: Spec, for_code: str = "put it there") -> None:
     """For a run that is started again, perhaps long after or on another machine."""
     for volume in spec.volumes:
         if not volume.named and not os.path.exists(volume.source):
@@ -89,7 +89,7 @@ def refuse_missing_folders(run: Run, spec: Spec) -> None:
                 f"put it there, or name all its volumes anew: --set 'volumes=[FOLDER:{volume.target}]'",
             )
     if spec.code and spec.code.live and not os.path.isdir(spec.code.path):
-        raise ContrunError(f"{run.label} worked live in {spec.code.path}, which is not there", "put it there")
+        raise ContrunError(f"{run.label} worked live in {spec.code.path}, which is not there", for_code)
 
 
 def checkpoint_folders(spec: Spec, own_work: Path) -> list[Path]:

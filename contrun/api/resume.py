@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from contrun.api import preflight
-from contrun.api.freezing import freeze_code, secret_files
+from contrun.api.freezing import freeze_code
 from contrun.api.submit import submitting
 from contrun.errors import ContrunError, UsageError
 from contrun.records import to_data
+from contrun.spec.left_out import secret_files
 from contrun.spec.model import Spec
 from contrun.store.create import new_id
 from contrun.store.durable import write_json

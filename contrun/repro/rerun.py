@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from contrun.api.preflight import refuse_missing_folders
 from contrun.api.start import Detached, Say, start
 from contrun.api.submit import Inherited
 from contrun.code.freeze import tree_hash
@@ -35,7 +36,7 @@ def rerun(runs: Sequence[Run], say: Say, overrides: Sequence[str] = (), name: st
         groups.setdefault(key, []).append((run, spec))
     planned = [(group, _inherit(*group[0], renewed)) for group in groups.values()]
     for run, spec in (member for group in groups.values() for member in group):
-        _refuse_missing(run, spec)
+        refuse_missing_folders(run, spec, "name the code to use: --set code=FOLDER")
     notes = [text for group in groups.values() for run, spec in group for text in _not_kept(run, spec)]
     for text in list(dict.fromkeys(notes))[: 4 * _FEW]:
         say(f"note: {text}")
@@ -110,20 +111,6 @@ def _environment(run: Run, spec: Spec) -> dict[str, str]:
         raise UsageError(f"the secret {missing[0]} is not set in this shell", f"export {missing[0]}=…")
     base = stored if spec.runtime == "host" and stored else os.environ
     return {**base, **{name: value or "" for name, value in secrets.items()}}
-
-
-def _refuse_missing(run: Run, spec: Spec) -> None:
-    for volume in spec.volumes:
-        if not volume.named and not os.path.exists(volume.source):
-            raise ContrunError(
-                f"{run.label} mounts {volume.source}, which is not there",
-                f"put it there, or name all its volumes anew: --set 'volumes=[FOLDER:{volume.target}]'",
-            )
-    if spec.code and spec.code.live and not os.path.isdir(spec.code.path):
-        raise ContrunError(
-            f"{run.label} worked live in {spec.code.path}, which is not there",
-            "name the code to use: --set code=FOLDER",
-        )
 
 
 def _not_kept(run: Run, spec: Spec) -> Iterator[str]:

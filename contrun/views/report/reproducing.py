@@ -26,7 +26,8 @@ def rows(record: RunRecord) -> list[tuple[str, str]]:
         "Image digest": image and ", ".join(image.digests or image.base_digests),
         "Image's CUDA": record.image_cuda,
         "Git commit": code.get("commit") and code["commit"] + f", with {changes} changed" * bool(changes),
-        "Code": code.get("hash") and f"{code['files']} files, {format_size(code['size'])}, {code['hash']}",
+        "Code": code.get("hash")
+        and f"{code['files']} file{'s' * (code['files'] != 1)}, {format_size(code['size'])}, {code['hash']}",
         "GPUs": ", ".join(f"{cards.count(card)} x {card}" for card in dict.fromkeys(cards)),
         "Driver": around.driver and f"{around.driver}, CUDA {around.driver_cuda}",
         "Python": ", ".join(f"{one.version} ({one.executable})" for one in around.pythons or ()),
