@@ -151,6 +151,10 @@ class HostJob:
 
     def signal(self, name: str) -> None:
         self._launcher.expect_stop()
+        root = self._root()
+        # The launcher knows which processes carry the job's output, and signals those last.
+        if name != "KILL" and root and root.alive() and self._launcher.send(name):
+            return
         pids = self.pids()
         for number in (signal.Signals[f"SIG{name}"], signal.SIGCONT):
             for pid in pids:

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import shlex
+import signal
 import stat
 import time
 from collections.abc import Mapping, Sequence
@@ -52,6 +53,7 @@ def plan(
     return (
         f"_cr_root={'$$' if workdir else 1}\n"
         f"_cr_signals='{' '.join(sorted(signals))}'\n"
+        f"_cr_stop={signal.Signals[f'SIG{spec.stop.signal}'].value}\n"
         f"_cr_grace={math.ceil(spec.stop.grace)}\n"
         f"_cr_heartbeat={math.ceil(launch.heartbeat or 0)}\n"
         f"_cr_job() {{\n{body}\n}}\n"
@@ -77,6 +79,7 @@ class Launcher:
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in secrets.items())
         files = {
             self.folder / SCRIPT: Path(__file__).with_name("launcher.sh").read_bytes(),
+            self.launch / "pipes.sh": Path(__file__).with_name("pipes.sh").read_bytes(),
             self.launch / "heartbeat": b"0\n",
             self.control / "exit": b" " * 32,
             self.control / "secrets": os.fsencode(exports),
@@ -126,7 +129,7 @@ class Launcher:
             (self.launch / "stopping").touch()
 
     def send(self, signal_name: str) -> bool:
-        """Have the launcher signal every process of the job. It needs no engine and no shared uid."""
+        """Have the launcher signal the job's processes. It needs no engine and no shared uid."""
         try:
             descriptor = os.open(self.launch / "signals", os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         except OSError:

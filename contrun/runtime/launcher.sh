@@ -4,8 +4,8 @@
 # It runs in any image, so it needs only a POSIX shell, cat and sleep. Variables start with _cr_
 # to stay clear of the job's. Its own processes name themselves job-*, to be told from the job's.
 #
-# plan.sh sets _cr_root (the top of the process tree), _cr_signals, _cr_grace and _cr_heartbeat, and
-# defines _cr_job.
+# plan.sh sets _cr_root (the top of the process tree), _cr_signals, _cr_stop (the stop signal's number),
+# _cr_grace and _cr_heartbeat, and defines _cr_job.
 # shellcheck disable=SC2154,SC2086,SC1090,SC1091,SC2317
 
 _cr_base=${0%launch/launcher.sh}
@@ -20,6 +20,7 @@ done
 # file can be made on a full disk.
 (set -C && : >"${_cr_base}control/claim") || exit 125
 . "${_cr_base}launch/plan.sh"
+. "${_cr_base}launch/pipes.sh"
 if [ -s "${_cr_base}control/secrets" ]; then
     . "${_cr_base}control/secrets"
     : >"${_cr_base}control/secrets"
@@ -66,8 +67,45 @@ _cr_list() {
     [ -n "$_cr_pids" ]
 }
 
-# CONT lets a suspended process act on the signal.
-_cr_send() { _cr_list && { kill -s "$1" $_cr_pids; kill -s CONT $_cr_pids; }; }
+# KILL goes to every process. Any other signal is owed to those that carry another's output, until
+# _cr_settle finds that they no longer do.
+_cr_send() {
+    _cr_owed='' _cr_told='' _cr_spared='' _cr_sent=$1 _cr_number=$_cr_stop
+    [ "$1" != TERM ] || _cr_number=15
+    if [ "$1" != KILL ]; then _cr_list && _cr_spare $_cr_number; fi
+    _cr_list || return
+    _cr_owed=$_cr_pids
+    _cr_tell "$_cr_spared"
+}
+
+# Signals the job's processes in _cr_owed, except those in $1. CONT lets a suspended one act on it.
+_cr_tell() {
+    _cr_now='' _cr_later=''
+    for _cr_pid in $_cr_pids; do
+        _cr_has "$_cr_owed" $_cr_pid || continue
+        if _cr_has "$1" $_cr_pid; then _cr_later="$_cr_later $_cr_pid"; else _cr_now="$_cr_now $_cr_pid"; fi
+    done
+    _cr_owed=$_cr_later _cr_told="$_cr_told $_cr_now"
+    kill -s "$_cr_sent" $_cr_now
+    kill -s CONT $_cr_now $_cr_later
+}
+
+# Called once a second. A process whose writer has ended gets one more second to pass on the rest.
+# What it has started meanwhile is owed the signal too.
+_cr_settle() {
+    [ -n "$_cr_owed" ] || return
+    _cr_before=$_cr_spared
+    _cr_list
+    _cr_spare $_cr_number
+    _cr_list
+    for _cr_pid in $_cr_pids; do
+        _cr_has "$_cr_told" $_cr_pid && continue
+        read -r _cr_line <"/proc/$_cr_pid/stat" || continue
+        _cr_line=${_cr_line##*) ? }
+        _cr_has "$_cr_owed" "${_cr_line%% *}" && _cr_owed="$_cr_owed $_cr_pid"
+    done
+    _cr_tell "$_cr_before $_cr_spared"
+}
 
 # Waits up to $1 seconds for the job's processes to end. A list can miss a process whose parent dies
 # during the walk, so it takes two empty ones.
@@ -76,18 +114,24 @@ _cr_await() {
     while _cr_list || _cr_list; do
         [ $_cr_naps -lt $(($1 * 10)) ] || return 1
         _cr_nap
+        [ $((_cr_naps % 10)) != 0 ] || _cr_settle
     done
 }
 
 # Subshells inherit the name, so they can't be taken for the job before they rename themselves.
 _cr_name job-launcher
+_cr_owed=''
 trap : $_cr_signals
 
 {
     _cr_name job-signals
     trap '' $_cr_signals
     exec 3<>"${_cr_base}launch/signals"
-    while read -r _cr_signal <&3; do _cr_send "$_cr_signal"; done
+    while read -r _cr_signal <&3; do
+        if [ "$_cr_signal" = settle ]; then _cr_settle; else _cr_send "$_cr_signal"; fi
+        # The timer is a process of its own, so that a KILL never has to wait.
+        [ -z "$_cr_owed" ] || ({ sleep 1; echo settle >&3; } &)
+    done
 } &
 _cr_helpers=$!
 

@@ -2,6 +2,7 @@
 
 import psutil
 
+from tests.rig.images import BUSYBOX
 from tests.run.jobs import job_file
 
 TRAINER = """
@@ -38,6 +39,50 @@ def test_a_trainer_behind_a_script_finishes_its_save(any_contrun):
     contrun("stop", run)
 
 
+# Each runs side by side with the others, with its own name as $1.
+PIPELINES = {
+    "tee": "$TRAIN $1 2>&1 | tee $1.log",
+    "filters": "$TRAIN $1 | grep . | sed s/x/y/ | awk '{print}' | cat >$1.log",
+    "loop": '$TRAIN $1 | while read -r line; do echo "$(date) $line"; done >$1.log',
+    "fed": "yes | $TRAIN $1 | tee $1.log",
+    "named": "mkfifo $1.pipe; cat <$1.pipe >$1.log & $TRAIN $1 >$1.pipe",
+    "lingering": "$TRAIN $1 | { cat >$1.log; sleep 3000; }",
+}
+PIPELINES_WITH_PYTHON = {
+    "substituted": "bash -c '$TRAIN $0 > >(tee $0.log) 2>&1' $1",
+    "unknown": "$TRAIN $1 | python3 -c 'import sys; sys.stdout.writelines(sys.stdin)' >$1.log",
+    "wrapped": "python3 -c 'import os, sys; print(os.popen(sys.argv[1]).read())' \"$TRAIN $1\" >$1.log",
+}
+TALKING_TRAINER = """
+    trap 'sleep 2.5; echo saving; echo whole >$1.model; echo saved; exit' TERM
+    echo up >$1.up
+    while :; do sleep 0.1; done
+"""
+
+
+def stop_pipelines(contrun, pipelines, **keys):
+    contrun.write("train.sh", TALKING_TRAINER)
+    for name, line in pipelines.items():
+        contrun.write(f"{name}.sh", line)
+    # The last one neither handles the signal nor reads its input.
+    command = "".join(f"sh {name}.sh {name} & " for name in pipelines) + "yes | sleep 3000 | cat"
+    run = contrun.up(code=".", command=command, env={"TRAIN": "sh train.sh"}, stop={"grace": "5m"}, **keys)
+    for name in pipelines:
+        job_file(contrun, run, f"{name}.up")
+    contrun("stop", run)
+    work = contrun.path(run)
+    assert {path.stem for path in work.glob("*.model")} == set(pipelines)
+    assert {path.stem for path in work.glob("*.log") if "saved" in path.read_text()} == set(pipelines)
+
+
+def test_what_carries_a_trainers_output_outlives_its_save(any_contrun):
+    stop_pipelines(any_contrun, PIPELINES | PIPELINES_WITH_PYTHON)
+
+
+def test_pipelines_are_stopped_in_order_under_busybox(contrun):
+    stop_pipelines(contrun, PIPELINES, image=BUSYBOX)
+
+
 def test_the_stop_signal_can_be_int(any_contrun):
     any_contrun.write(
         "train.py", "import time\nprint('training')\ntry: time.sleep(3000)\nfinally: print('tidied')"
@@ -53,7 +98,7 @@ def test_a_job_that_ignores_the_signal_is_killed_with_all_its_children(any_contr
     contrun = any_contrun
     bystander = contrun.spawn(["sleep", "3000"])
     name = f"{contrun.root.name}-daemon"
-    command = f"trap '' TERM; (exec setsid bash -c 'exec -a {name} sleep 3000' &); echo up; sleep 3000"
+    command = f"trap '' TERM; (exec setsid bash -c 'exec -a {name} sleep 3000' &); sleep 3000 | cat"
     run = contrun.up(command=command, stop={"grace": "1s"})
 
     def daemons():
