@@ -14,6 +14,7 @@ from contrun.watch.observed import Observed
 
 _NEIGHBOUR = 512 << 20  # more than a desktop or an idle CUDA context holds
 _EXITING = ("_shutdown", "_exitfunc", "_run_exitfuncs", "_exit_function", "_python_exit", "_atexit_cleanup")
+_JOINING = ("_shutdown", "_exitfunc", "_exit_function", "_python_exit")  # these wait for threads or children
 _KILLED = r"\bKilled\b|SIGKILL|(?:code|status)\W{1,3}(?:-9|137)\b|terminated abruptly|exited unexpectedly"
 _LOADING = r"(?i)ckpt|checkpoint|serialization\.py|restore|resume|\.pth?\b|load_(?:state|model|weights)"
 
@@ -117,7 +118,7 @@ class Facts:
 
     @property
     def exiting(self) -> bool:
-        """Its Python program has run to the end, and the interpreter waits in its shutdown."""
+        """Its main thread has run to the end, and the interpreter waits in its shutdown."""
         processes = self.evidence.processes if self.evidence else ()
         done = {process.pid for process in processes if process.main and _is_exiting(process.main)}
         # Its workers may still stand in the user's code, and so may a script that waits for it.
@@ -125,6 +126,23 @@ class Facts:
         return bool(done) and not any(
             main.own_frame and not (main.wait and main.wait.kind == "child") for main in rest
         )
+
+    @property
+    def finished(self) -> bool:
+        """It is exiting, and not just waiting there for threads or ranks that it started to do the work."""
+        if not self.exiting:
+            return False
+        exiting = [main for main in self.main_threads if _is_exiting(main)]
+        joins = any(frame.function in _JOINING for main in exiting for frame in main.frames)
+        if not joins or not any(one.own_frame for one in self.threads if one not in exiting):
+            return True
+        # The stacks can't tell a stuck trainer from a helper that was left behind, so the output must.
+        if re.search(messages.FINISHED, self.error.closing, re.MULTILINE):
+            return True
+        seen = self.observed
+        counters = ((seen.first_step, seen.step, seen.total), (seen.first_epoch, seen.epoch, seen.epochs))
+        ends = [(count or 0) + (first == 0) >= total for first, count, total in counters if total]
+        return all(ends) if ends else bool(self.error.closing)
 
     @property
     def frame(self) -> Frame | None:

@@ -42,6 +42,7 @@ class FinalError:
     lines: tuple[str, ...] = ()  # for people
     before: str = ""  # the last ordinary line, which says how far the job got
     last: str = ""  # the very last line
+    closing: str = ""  # the ordinary lines after its last step, where it left no exception
 
     @property
     def own_frame(self) -> Frame | None:
@@ -112,6 +113,7 @@ def _without_cause(bare: list[str], raised: list[Raised], echoes: list[Raised]) 
         lines=tuple(_last_drawings(shown)[-_SHOWN:]),
         before=_last_ordinary(bare[:stop]),
         last=bare[-1] if bare else "",
+        closing=_closing(bare),
     )
 
 
@@ -172,6 +174,11 @@ def _since_ordinary_run(bare: list[str]) -> int:
         if lines.went_on:
             return index
     return 0
+
+
+def _closing(bare: list[str]) -> str:
+    last = next((index for index in reversed(range(len(bare))) if _step(bare[index])), -1)
+    return "\n".join(filter(_is_ordinary, bare[last + 1 :][-_SHOWN:]))
 
 
 def _last_drawings(lines: list[str]) -> list[str]:

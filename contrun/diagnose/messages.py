@@ -211,5 +211,11 @@ NATIVE = _any(
     r"^Fatal Python error|Segmentation fault|\bSIGSEGV\b",
 )
 
+FINISHED = _any(
+    r"(?i:^[^a-z\n]*(?:info\W+)?(?:all )?(?:done|finished|completed?)\W*$)",
+    r"(?i:\b(?:training|run|job|experiment) (?:is |has )?(?:done|finished|completed?|ended)\b)",
+    r"(?i:\b(?:done|finished|completed) training\b)",
+    r"(?i:\bstopp(?:ed|ing) early|\bearly stop(?:ping)?\b(?!.*(?:counter|patience)))",
+)
 WAITING_AT_EXIT = r"Waiting for W&B process to finish(?!.*failed)"
 QUEUE_GET = r"[Qq]ueues?\.py:\d+ in get$"

@@ -364,7 +364,7 @@ RULES = (
           "Any command after it in the same script has not run.",
           "Something kept Python from exiting: make background threads daemons, close pools and queues, "
           "and without internet set WANDB_MODE=offline."),
-         when=lambda f: f.exiting or f.says(m.WAITING_AT_EXIT)),
+         when=lambda f: f.finished or f.says(m.WAITING_AT_EXIT)),
     Rule("debugger", "hang", "hung", "no",
          ("waited in the debugger{at}{where}",),
          ("Remove the breakpoint, or look at why the code reached it.", _FIX),

@@ -378,6 +378,47 @@ def test_only_a_program_that_ran_to_its_end_hung_at_exit():
     assert not exits((Frame("switch", "/lib/gevent/hub.py", 1), *handler))
 
 
+def hung_processes(*processes, log=STEPS, **facts):
+    """Each is a list of threads. The first is blamed, and the last is the parent of the others."""
+    found = [
+        JobProcess(pid, 0 if pid == len(processes) else len(processes), python=True, threads=tuple(threads))
+        for pid, threads in enumerate(processes, 1)
+    ]
+    return outcome(log, 143, ending="hang", evidence=Evidence(0, 1, "blocked", 9, 8, tuple(found)), **facts)
+
+
+def standing(*frames, main=True, wait="lock", target=None):
+    inner = (one if isinstance(one, Frame) else Frame(one[1], one[0], 9) for one in frames)
+    return Thread(1, main=main, wait=Wait(wait, timed=False, target=target), frames=tuple(inner))
+
+
+@pytest.mark.parametrize(
+    ("seen", "closing", "finished"),
+    [
+        ({"step": 5, "total": 100}, "", False),
+        ({"step": 5, "total": 100}, "saving a checkpoint", False),
+        ({"step": 5, "total": 5, "epoch": 1, "epochs": 9}, "", False),
+        ({"step": 5}, "", False),
+        ({"step": 5, "total": 5}, "", True),
+        ({"first_step": 0, "step": 5, "total": 6}, "", True),
+        ({"step": 5, "total": 100}, "Early stopping", True),
+        ({"step": 5, "total": 100}, "Done.", True),
+        ({"step": 5}, "wrote model.pt", True),
+    ],
+)
+def test_work_that_the_main_thread_left_running_is_not_finished_unless_it_says_so(seen, closing, finished):
+    shutdown = standing(("/lib/threading.py", "_shutdown"))
+    joining = standing(("/lib/popen_fork.py", "poll"), ("/lib/util.py", "_exit_function"), wait="child")
+    rank = standing(OWN[0], ("/lib/process.py", "_bootstrap"))
+    facts = {"log": STEPS + closing, "observed": Observed(**seen)}
+    for job in ([[shutdown, standing(OWN[0], main=False)]], [[rank], [rank], [joining]]):
+        found = hung_processes(*job, **facts)
+        assert (found.rule == "hang_at_exit", found.retry) == (finished, "no" if finished else "yes")
+        assert finished or "train.py:52" in found.summary
+    library = standing(("/lib/wandb/sender.py", "run"), main=False)
+    assert hung_processes([shutdown, library], **facts).rule == "hang_at_exit"
+
+
 def test_a_hang_after_a_death_names_the_death():
     died = "Exception in thread feeder:\n" + raised("KeyError: 'x'", 20, "feed")
     found = hung(log=STEPS + died + MORE_STEPS)
