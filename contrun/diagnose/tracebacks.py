@@ -70,7 +70,7 @@ def read_exceptions(lines: Sequence[str]) -> tuple[list[Raised], list[str]]:
             own = not _LIBRARY.search(frame[1])
             current = reading.setdefault(rank, Raised(index, rank))
             current.frames.append(Frame(frame[3] or "<module>", frame[1], int(frame[2][:9]), own))
-        elif line.startswith("    ") and FRAME.fullmatch(above) and rank in reading:
+        elif line.startswith("    ") and FRAME.fullmatch(above) and rank in reading and reading[rank].frames:
             reading[rank].frames[-1] = replace(reading[rank].frames[-1], source=line.strip())
         elif _names_exception(line, reading.get(rank)):
             latest[rank] = reading.pop(rank, Raised(index, rank))

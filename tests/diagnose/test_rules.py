@@ -223,6 +223,10 @@ def test_a_traceback_is_found_among_progress_bars_colours_and_trailers():
     assert outcome(log).cause == "gpu_oom"
 
 
+def test_a_traceback_may_begin_in_the_middle_of_anothers_frame():
+    assert outcome('  File "a.py", line 7, in <module>Traceback (most recent call last):\n    f()').summary
+
+
 def test_tensorflow_2_gives_the_message_after_a_second_stack():
     stack = "".join(f'  File "/lib/python3.9/keras/m.py", line {n}, in call\n\n' for n in range(60))
     start = raised("errors_impl.InvalidArgumentError: Graph execution error:")
