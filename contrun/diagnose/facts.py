@@ -9,8 +9,9 @@ from contrun.diagnose import messages
 from contrun.diagnose.final_error import FinalError
 from contrun.spec.model import Spec
 from contrun.store.outcome import Cause
-from contrun.watch.evidence import Evidence, Frame, Thread
+from contrun.watch.evidence import Evidence, Frame, JobProcess, Thread
 from contrun.watch.observed import Observed
+from contrun.watch.waits import UNIX_SOCKET
 
 _NEIGHBOUR = 512 << 20  # more than a desktop or an idle CUDA context holds
 _EXITING = ("_shutdown", "_exitfunc", "_run_exitfuncs", "_exit_function", "_python_exit", "_atexit_cleanup")
@@ -112,6 +113,35 @@ class Facts:
     def stands_in(self, pattern: str) -> bool:
         """Whether a frame of some main thread, written as `file:line in function`, matches."""
         return any(re.search(pattern, str(frame)) for thread in self.main_threads for frame in thread.frames)
+
+    @cached_property
+    def blamed(self) -> tuple[JobProcess, Thread] | None:
+        """The thread whose place a hang's summary names. Idle workers beside it say nothing of its wait."""
+        if not self.evidence:
+            return None
+        own = self.evidence.own_frame
+        pairs = ((process, one) for process in self.evidence.processes for one in process.threads)
+        return next((pair for pair in pairs if own and pair[1].own_frame is own), self.evidence.culprit)
+
+    def stuck_in(self, pattern: str) -> bool:
+        """Like `stands_in`, but of the blamed thread alone."""
+        return bool(self.blamed and any(re.search(pattern, str(one)) for one in self.blamed[1].frames))
+
+    @property
+    def waiter(self) -> tuple[JobProcess, Thread] | None:
+        """The thread whose wait explains a hang: the blamed one, or a program that it waits for."""
+        culprit = self.evidence.culprit if self.evidence else None
+        wait = self.blamed[1].wait if self.blamed else None
+        on_program = culprit and not culprit[0].python and wait and wait.kind in ("child", "pipe", "poll")
+        return culprit if on_program or wait is None else self.blamed
+
+    @property
+    def on_network(self) -> bool:
+        """It hung on a socket, and not on one between its own processes."""
+        thread = self.waiter[1] if self.waiter else None
+        if not thread or not thread.wait or "unix_" in (thread.wait_channel or ""):
+            return False
+        return thread.wait.kind == "network" and thread.wait.target != UNIX_SOCKET
 
     def waits_for(self, kind: str) -> Thread | None:
         return next((one for one in self.threads if one.main and one.wait and one.wait.kind == kind), None)

@@ -218,4 +218,4 @@ FINISHED = _any(
     r"(?i:\bstopp(?:ed|ing) early|\bearly stop(?:ping)?\b(?!.*(?:counter|patience)))",
 )
 WAITING_AT_EXIT = r"Waiting for W&B process to finish(?!.*failed)"
-QUEUE_GET = r"[Qq]ueues?\.py:\d+ in get$"
+QUEUE_GET = r"[Qq]ueues?\.py:\d+ in get$|^<string>:\d+ in get$"  # the second is a Manager's proxy

@@ -69,10 +69,10 @@ def matching_line(pattern: str | None, facts: Facts) -> str | None:
 
 
 def _waiting(facts: Facts) -> str | None:
-    culprit = facts.evidence and facts.evidence.culprit
-    if not culprit or not culprit[1].wait:
+    if not facts.waiter or not facts.waiter[1].wait:
         return None
-    return action(culprit[1]) if culprit[0].python else f"with {culprit[0].name} {action(culprit[1])}"
+    process, thread = facts.waiter
+    return action(thread) if process.python else f"with {process.name} {action(thread)}"
 
 
 def _memory_words(facts: Facts) -> dict[str, object]:

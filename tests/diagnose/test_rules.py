@@ -423,6 +423,25 @@ def test_work_that_the_main_thread_left_running_is_not_finished_unless_it_says_s
     assert hung_processes([shutdown, library], **facts).rule == "hang_at_exit"
 
 
+def test_a_hang_is_explained_by_the_blamed_thread_and_not_by_an_idle_one():
+    stuck, parent = [standing(OWN[0])], [standing(("/lib/pool.py", "next"), OWN[1])]
+    for idle in (standing(("/lib/queues.py", "get")), standing(("/lib/socket.py", "accept"), wait="network")):
+        found = hung_processes(stuck, [idle], parent)
+        assert found.summary == "hung in train.py:52, waiting on a lock or queue with no timeout"
+    reader = standing(("/lib/socket.py", "readinto"), OWN[0], main=False, wait="network")
+    assert hung_processes([standing(("/lib/threading.py", "_shutdown")), reader]).rule == "hang_network"
+
+
+def test_a_managers_socket_is_not_the_network():
+    def calling(*proxy):
+        frames = (("/lib/managers.py", "_callmethod"), proxy, *OWN)
+        manager = standing(("/lib/managers.py", "serve_forever"), ("/lib/process.py", "_bootstrap"))
+        return hung_processes([standing(*frames, wait="network", target="unix socket")], [manager])
+
+    assert calling("<string>", "get").rule == "queue"
+    assert calling("/lib/managers.py", "acquire").summary.endswith("waiting on a local socket")
+
+
 def test_a_hang_after_a_death_names_the_death():
     died = "Exception in thread feeder:\n" + raised("KeyError: 'x'", 20, "feed")
     found = hung(log=STEPS + died + MORE_STEPS)
