@@ -84,7 +84,7 @@ def _with_log(facts: Facts, run: Run, attempt: Attempt) -> Facts:
         last = next(("".join(line.split()) for line in reversed(facts.evidence.log_tail) if line.strip()), "")
         ends = [index for index, line in enumerate(lines) if last and last in "".join(line.split())]
         lines = lines[: ends[-1] + 1] if ends else lines
-    return replace(facts, error=final_error(lines, facts.hung))
+    return replace(facts, error=final_error(lines, facts.hung, facts.exit_code if facts.failed else None))
 
 
 def _with_side_log(facts: Facts, run: Run, attempt: Attempt) -> Facts:

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from hashlib import sha256
+from signal import SIGABRT, SIGBUS
 
 from contrun.diagnose.facts import Facts
+from contrun.diagnose.final_error import struck
 from contrun.diagnose.rule import Rule
 from contrun.diagnose.rules import RULES
 from contrun.diagnose.words import matching_line, shorten, words
 from contrun.records import to_data
-from contrun.store.outcome import Outcome
+from contrun.store.outcome import Outcome, Retry
 from contrun.text import printable
 from contrun.watch.repeats import gist
 
@@ -36,7 +38,7 @@ def diagnose(facts: Facts) -> Outcome:
         advice=tuple(_filled(rule.advice, values)),
         warnings=tuple(_doubts(rule, facts, summary)),
         rule=rule.name,
-        retry=rule.retry,
+        retry=_retry(rule, facts),
         failure=failure,
         signature=_digest(failure, seen.position or gist(facts.error.before)),
         located=bool(place),
@@ -56,7 +58,7 @@ def diagnose(facts: Facts) -> Outcome:
 def _fits(rule: Rule, facts: Facts) -> bool:
     return (
         _in_scope(rule, facts)
-        and (rule.log is None or facts.says(rule.log))
+        and (rule.log is None or facts.died_of(rule.log))
         and (rule.when is None or bool(rule.when(facts)))
     )
 
@@ -74,6 +76,14 @@ def _in_scope(rule: Rule, facts: Facts) -> bool:
             return failed
         case "exited":
             return facts.exited_well
+
+
+def _retry(rule: Rule, facts: Facts) -> Retry:
+    """A message ends a run only if it was the job's last word. If the cause is real, it will repeat."""
+    if rule.retry != "no" or rule.log is None or not facts.failed:
+        return rule.retry
+    crashed = struck(facts.exit_code) and facts.signal not in (SIGABRT, SIGBUS)
+    return "no" if facts.error.is_last_word(rule.log) and not crashed else "yes"
 
 
 def _plain_ending(facts: Facts) -> Rule:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from contrun.diagnose import messages
-from contrun.diagnose.final_error import FinalError
+from contrun.diagnose.final_error import FinalError, struck
 from contrun.spec.model import Spec
 from contrun.store.outcome import Cause
 from contrun.watch.evidence import Evidence, Frame, JobProcess, Thread
@@ -16,6 +16,7 @@ from contrun.watch.waits import UNIX_SOCKET
 _NEIGHBOUR = 512 << 20  # more than a desktop or an idle CUDA context holds
 _EXITING = ("_shutdown", "_exitfunc", "_run_exitfuncs", "_exit_function", "_python_exit", "_atexit_cleanup")
 _JOINING = ("_shutdown", "_exitfunc", "_exit_function", "_python_exit")  # these wait for threads or children
+_SENT = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 _KILLED = r"\bKilled\b|SIGKILL|(?:code|status)\W{1,3}(?:-9|137)\b|terminated abruptly|exited unexpectedly"
 _LOADING = r"(?i)ckpt|checkpoint|serialization\.py|restore|resume|\.pth?\b|load_(?:state|model|weights)"
 
@@ -72,6 +73,14 @@ class Facts:
     def said(self, pattern: str) -> bool:
         """Like `says`, but of everything since its last progress: a hint, never a cause by itself."""
         return bool(re.search(pattern, self.error.context, re.MULTILINE))
+
+    def died_of(self, pattern: str) -> bool:
+        """Like `says`, but not if it worked on after that and then crashed, or if it was sent a signal."""
+        if not self.says(pattern):
+            return False
+        if not (self.failed and struck(self.exit_code)):
+            return True
+        return self.signal not in _SENT and self.error.is_last_word(pattern)
 
     def is_about(self, pattern: str) -> bool:
         """Whether a match is the error itself, and not what another rank made of a known one."""

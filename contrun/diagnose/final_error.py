@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from signal import SIGABRT, SIGINT, SIGPIPE
 
 from contrun.diagnose import messages
 from contrun.diagnose.tracebacks import FRAME, Raised, read_exceptions
@@ -26,6 +27,7 @@ _ECHO = re.compile(messages.ECHO)
 _LINES_TO_RECOVER = 6  # ordinary lines after an error that show the job outlived it, where no counter does
 _LINES_AFTER_TRACEBACK = 36  # more, as its message may be long
 _LOOP = 3  # as many lines that differ only in their numbers show it too
+_LINES_TO_DOUBT = 2  # one line may be the error's own, or a script's remark on it
 _SHOWN = 8
 
 
@@ -43,10 +45,17 @@ class FinalError:
     before: str = ""  # the last ordinary line, which says how far the job got
     last: str = ""  # the very last line
     closing: str = ""  # the ordinary lines after its last step, where it left no exception
+    stepped_on: bool = False  # it showed a new step after the exception
 
     @property
     def own_frame(self) -> Frame | None:
         return next((frame for frame in self.frames if frame.own), None)
+
+    def is_last_word(self, pattern: str) -> bool:
+        """Whether the job showed no sign of work after the last match in `text`."""
+        end = max((match.end() for match in re.finditer(pattern, self.text, re.MULTILINE)), default=0)
+        after = self.text[end:].splitlines()[1:]
+        return not self.stepped_on and sum(map(_is_ordinary, after)) < _LINES_TO_DOUBT
 
 
 class _Ordinary:
@@ -65,9 +74,16 @@ class _Ordinary:
             self.went_on = self.went_on or self._left <= 0 or len(alike) >= _LOOP
 
 
-def final_error(lines: Sequence[str], hung: bool = False) -> FinalError:
+def struck(code: int | None) -> bool:
+    """Whether it is the exit code of a signal that no uncaught exception gives."""
+    return code is not None and 128 < code < 160 and code - 128 not in (SIGINT, SIGPIPE)
+
+
+def final_error(lines: Sequence[str], hung: bool = False, code: int | None = None) -> FinalError:
+    """`code` is the exit code of a job that ended by itself."""
     raised, bare = read_exceptions(lines)
     standing = _standing([one for one in raised if not one.harmless], bare, hung)
+    standing = [one for one in standing if _explains(one, bare, code)]
     causes = [one for one in standing if not _ECHO.search(one.headline)]
     if not causes:
         return _without_cause(bare, raised, standing)
@@ -91,6 +107,7 @@ def final_error(lines: Sequence[str], hung: bool = False) -> FinalError:
         lines=(error.headline, *message[:3]),
         before=_last_ordinary(bare[: chain[-1].start]),
         last=bare[-1],
+        stepped_on=bool(set(map(_step, bare[error.end + 1 :])) - {None, _reached(error, bare)}),
     )
 
 
@@ -130,8 +147,26 @@ def _standing(raised: list[Raised], bare: list[str], hung: bool) -> list[Raised]
     return sorted(standing, key=lambda one: one.end)
 
 
+def _explains(error: Raised, bare: list[str], code: int | None) -> bool:
+    """Whether the way that the job ended fits its having died of this exception."""
+    after = bare[error.end + 1 :]
+    ordinary = list(filter(_is_ordinary, after))
+    if struck(code):
+        # Native libraries often abort as Python shuts down after an exception.
+        return code == 128 + SIGABRT and not ordinary
+    if not code or len(ordinary) < _LINES_TO_DOUBT:
+        return True
+    beside = [*bare[: error.chain()[-1].start][-1:], *after[:2]]
+    handled = any(re.search(messages.HANDLED, line) for line in beside)
+    return not handled and not any(re.search(messages.SUCCEEDED, line) for line in ordinary)
+
+
+def _reached(error: Raised, bare: list[str]) -> str | None:
+    return next((step for line in reversed(bare[: error.start]) if (step := _step(line))), None)
+
+
 def _outlived(error: Raised, bare: list[str]) -> bool:
-    reached = next((step for line in reversed(bare[: error.start]) if (step := _step(line))), None)
+    reached = _reached(error, bare)
     # One more step may be in flight as a traceback is printed.
     most_steps, most_lines = (1, _LINES_AFTER_TRACEBACK) if error.announced else (0, _LINES_TO_RECOVER)
     steps, lines = set(), _Ordinary(most_lines)

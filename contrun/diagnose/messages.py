@@ -17,6 +17,10 @@ ECHO = _any(
     r"^Exception: (?:Command exited with status|There was (?:an )?error)",  # Kaldi's train.py
 )
 
+# What a job prints as it gets over an error, and once it has done its work in spite of one.
+HANDLED = r"(?i)\b(?:falling back|going on|(?:continuing|proceeding) with(?:out)?|skipping|halving)\b"
+SUCCEEDED = r"(?i)\btraining (?:is )?completed?\b(?!.*(?:code|status))|(?:completed|finished) successfully"
+
 SHM = _any(
     r"bus error encountered in worker",
     r"(?:insufficient|out of) shared memory(?! \(smem)",

@@ -234,7 +234,7 @@ RULES = (
     Rule("wandb_login", "error", "failed", "no",
          ("asked for a Weights & Biases login",),
          ("Put WANDB_API_KEY in `secrets`, or go on offline: {resume} --set env.WANDB_MODE=offline",),
-         when=lambda f: f.says(m.WANDB_LOGIN) or (f.says(m.PROMPT) and f.said(m.WANDB_LOGIN))),
+         when=lambda f: f.died_of(m.WANDB_LOGIN) or (f.died_of(m.PROMPT) and f.said(m.WANDB_LOGIN))),
     Rule("prompt", "error", "failed", "no",
          ("asked for keyboard input{where}",),
          _PROMPT_ADVICE, log=m.PROMPT),

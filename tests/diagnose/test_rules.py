@@ -35,7 +35,7 @@ def raised(message, line=7, function="<module>", source="train()"):
 
 def outcome(log="", code=1, spec=SPEC, **facts):
     lines = log_lines(log if isinstance(log, bytes) else log.encode())
-    error = final_error(lines, facts.get("ending") == "hang")
+    error = final_error(lines, facts.get("ending") == "hang", None if facts.get("ending") else code)
     return diagnose(Facts(spec, "abc", code, error=error, **facts))
 
 
@@ -208,6 +208,41 @@ def test_a_job_without_counters_recovers_by_going_on():
     files = "".join(f"wrote part-{name}\n" for name in string.ascii_letters)
     assert outcome(raised(CUDA_OOM) + files, 3).rule == "unknown"
     assert outcome(f"CUDA out of memory, halving the batch\n{files}", 3).rule == "unknown"
+
+
+NO_APEX = raised("ModuleNotFoundError: No module named 'apex'")
+REFUSED = raised("PermissionError: [Errno 13] Permission denied: '/data/cache'")
+STARTING = "reading the config\nbuilding the model\nloading the data\nstarting to train\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "code", "rule"),
+    [
+        (NO_APEX + STARTING, 139, "signal"),
+        (NO_APEX + STARTING, 134, "signal"),
+        (NO_APEX, 139, "signal"),
+        (STEPS + REFUSED + "going on without a cache\nstep 6 loss 0.1", 137, "killed"),
+        ("mkdir: /cache: Permission denied", 143, "terminated"),
+        ("mkdir: /cache: Permission denied\n" + STARTING, 139, "signal"),
+        (raised(CUDA_OOM) + "halving the batch size\nsaved model.pt\naccuracy is too low", 1, "unknown"),
+        (raised(CUDA_OOM) + "Training complete. Saved model.pt\naccuracy is too low", 1, "unknown"),
+        (f"no apex, falling back\n{NO_APEX}{STARTING}", 1, "unknown"),
+        (raised(CUDA_OOM) + "terminate called without an active exception", 134, "gpu_oom"),
+        (raised(CUDA_OOM) + "Training ended at noon\nCopying the logs", 1, "gpu_oom"),
+        ("E0101 cuda_driver.cc:9] CUDA_ERROR_OUT_OF_MEMORY\nSegmentation fault", 139, "gpu_oom"),
+    ],
+)
+def test_an_error_that_the_job_got_over_is_no_cause_and_blocks_no_retry(log, code, rule):
+    found = outcome(log, code)
+    assert (found.rule, found.retry) == (rule, "yes")
+
+
+def test_a_mistake_ends_the_run_only_as_the_jobs_last_word():
+    assert outcome(NO_APEX).retry == "no"
+    assert outcome(NO_APEX + "see the log").retry == "no"
+    assert outcome(NO_APEX + STARTING).retry == "yes"
+    assert outcome(STEPS + REFUSED + "step 6 loss 0.1").retry == "yes"
+    assert outcome("mkdir: /cache: Permission denied", 139).retry == "yes"
 
 
 def test_a_source_line_is_not_a_message():
