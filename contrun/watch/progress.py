@@ -48,12 +48,15 @@ _NOT_A_COUNTER = re.compile(r"acc|correct|rank|gpu|device|worker|node|retry|try|
 _VALUE = r"([-+]?(?:nan|inf(?:inity)?|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?))(?![a-z\d])"
 _LOSS = re.compile(rf"""loss([\w/]{{0,24}})["')]?\s*(?:[:=]|is\b)?\s*(?:tensor\()?["'\[]?\s*{_VALUE}""")
 _OBJECTIVE = re.compile(rf"(?:\bcost\s*[:=]?|\bobjf\s*[:=]|objective function .{{0,40}} is)\s*{_VALUE}")
-_NAME_BEFORE = re.compile(r"(?:\b([a-z]+)[ .]+)?(?:(?:avg|average|mean)[ .]+)?([a-z\d_/]*)$")
+_NAME_BEFORE = re.compile(r"(?:\b([a-z]+)[ .]+)?(?:(?:avg|average|mean)[ .]+)?([a-z\d_/-]*)$")
 _HELD_OUT = r"(?:cross)?val(?:id(?:at(?:ion|ing))?)?|cv|dev|eval(?:uat(?:e|ion|ing))?|test(?:ing)?"
 _NOT_TRAINING = re.compile(
     rf"(?<![a-z])(?:{_HELD_OUT}|best|min|max|prev|scaler?|scaling|weight|coef|lambda|factor)(?![a-z])"
 )
-_MAIN_LOSS = re.compile(r"(?:(?:train(?:ing)?|total|avg|mean|step|batch|epoch|running)|[_/])*")
+_MAIN_LOSS = re.compile(r"(?:(?:train(?:ing)?|total|avg|mean|step|batch|epoch|running)|[_/-])*")
+_NO_QUALIFIER = re.compile(rf"{_MAIN_LOSS.pattern}|nan|inf")
+# A word that heads the values after it, as in `val: acc 0.9 loss 0.3` or `"eval": {...}`, or their end.
+_SECTION = re.compile(rf"(?<![\w/.-])(?:({_HELD_OUT})|train(?:ing)?)(?![\w/.=-]| +loss)|[|}}]")
 _SIDE_WORK = re.compile(
     rf"(?<![\w/.-])(?:{_HELD_OUT}|sanity|predicting|downloading|loading|fetching|extracting|tokenizing)"
     r"(?![\w/.=-])|^map\b|b/s[],]|examples/s\]|^namespace\("
@@ -100,17 +103,27 @@ def _step(text: str) -> tuple[int | None, int | None, Source | None]:
 
 
 def _loss(text: str) -> tuple[float | None, bool]:
-    parts = []
+    wholes: list[tuple[float, bool]] = []
+    parts: list[tuple[float, bool]] = []
     for found in _LOSS.finditer(text):
         before = _NAME_BEFORE.search(text[max(found.start() - 40, 0) : found.start()])
         assert before is not None  # the pattern matches the empty string
-        name = f"{before[2]}_{found[1]}"
-        if _NOT_TRAINING.search(f"{before[1] or ''} {name}"):
+        word, name = before[1] or "", f"{before[2]}_{found[1]}"
+        label = f"{word} {name}"
+        if _NOT_TRAINING.search(label) or (_held_out(text, found.start()) and not _TRAINING.search(label)):
             continue
-        if _MAIN_LOSS.fullmatch(name):
-            return float(found[2]), True
-        parts.append(float(found[2]))
+        main = bool(_MAIN_LOSS.fullmatch(name))
+        # "mask loss" may be one part, or the only loss there is, like "lm loss".
+        (wholes if main and _NO_QUALIFIER.fullmatch(word) else parts).append((float(found[2]), main))
     if "cost" in text or "obj" in text:
-        parts += [float(found[1]) for found in _OBJECTIVE.finditer(text)]
-    # One part of a loss can be NaN by design (a mean over no boxes), so a finite part speaks for the line.
-    return next(filter(math.isfinite, parts), parts[0] if parts else None), False
+        parts += [(float(found[1]), False) for found in _OBJECTIVE.finditer(text)]
+    # One part of a loss can be NaN by design (a mean over no boxes), so a finite one speaks for its equals.
+    equals = wholes or sorted(parts, key=lambda part: not part[1])
+    if not equals:
+        return None, False
+    return next((value for value, _ in equals if math.isfinite(value)), equals[0][0]), equals[0][1]
+
+
+def _held_out(text: str, at: int) -> bool:
+    headings = _SECTION.findall(text, 0, at + len("loss"))
+    return bool(headings and headings[-1])

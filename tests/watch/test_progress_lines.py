@@ -59,6 +59,15 @@ LINES = [
     ("step 7 val_loss=nan loss=0.4", 7, None, None, 0.4),
     ("step 7 box_loss nan cls_loss 0.4", 7, None, None, 0.4),
     ("step 7 test_acc 0.5 loss 0.4", 7, None, None, 0.4),
+    ("step 8  mask loss: nan  class loss: 0.25  total loss: 0.125", 8, None, None, 0.125),
+    ("step 8  mask loss: nan  class_loss: 0.25", 8, None, None, 0.25),
+    ('{"eval": {"loss": NaN}, "step": 8, "train": {"loss": 0.125}}', 8, None, None, 0.125),
+    ('{"train": {"box_loss": 0.5}, "val": {"acc": 0, "loss": NaN}}', None, None, None, 0.5),
+    ("val-loss nan train-loss 0.3", None, None, None, 0.3),
+    ("val: loss nan | train: loss 0.31", None, None, None, 0.31),
+    ("[val] loss 0.9 [train] loss 0.31", None, None, None, 0.31),
+    ("best-loss inf loss 0.3", None, None, None, 0.3),
+    ("holdout: loss nan, fit: loss 0.3", None, None, None, 0.3),
 ]
 
 SILENT = [
@@ -85,6 +94,7 @@ SILENT = [
     "  if step == 14:",
     "valid_loss = nan",
     "loss/valid: nan",
+    "val-loss nan",
 ]
 
 
@@ -100,7 +110,21 @@ def test_other_numbers_are_not_training(line):
 
 
 @pytest.mark.parametrize(
-    "line", ["loss: nan", "Loss NaN", "loss=-inf", "d_loss: nan, g_loss: nan", "loss [nan]"]
+    "line",
+    [
+        "loss: nan",
+        "Loss NaN",
+        "loss=-inf",
+        "d_loss: nan, g_loss: nan",
+        "loss [nan]",
+        "loss: nan - val_loss: 0.3",
+        "loss: nan - mae_loss: 0.2",
+        "class loss: 0.2  total loss: nan",
+        "lm loss: nan | loss scale: 4096",
+        "val: loss 0.3 | train: loss nan",
+        "val-loss 0.3 train-loss nan",
+        '{"eval": {"loss": 0.3}, "train": {"loss": NaN}}',
+    ],
 )
 def test_reads_a_broken_loss(line):
     assert not math.isfinite(read_line(line).loss)
