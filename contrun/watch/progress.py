@@ -45,7 +45,7 @@ _FRACTION = re.compile(
 )
 _NOT_A_COUNTER = re.compile(r"acc|correct|rank|gpu|device|worker|node|retry|try|attempt|shard|mem|top|fold")
 
-_VALUE = r"([-+]?(?:nan|inf(?:inity)?|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?))(?![a-z\d])"
+_VALUE = r"([-+]?(?:nan|inf(?:inity)?|(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?))(?![a-z\d])"
 _LOSS = re.compile(rf"""loss([\w/]{{0,24}})["')]?\s*(?:[:=]|is\b)?\s*(?:tensor\()?["'\[]?\s*{_VALUE}""")
 _OBJECTIVE = re.compile(rf"(?:\bcost\s*[:=]?|\bobjf\s*[:=]|objective function .{{0,40}} is)\s*{_VALUE}")
 _NAME_BEFORE = re.compile(r"(?:\b([a-z]+)[ .]+)?(?:(?:avg|average|mean)[ .]+)?([a-z\d_/-]*)$")
