@@ -80,8 +80,8 @@ class FileWatch:
             if line and is_output(line):  # a copy made by tee; the output is judged by itself
                 continue
             if line is not None:
-                last_lines[found.name] = gist(line)
-            if line is not None and gist(line) in ("", self._last_lines.get(found.name)):
+                last_lines[found.name] = gist(line, when)
+            if line is not None and gist(line, when) in ("", self._last_lines.get(found.name)):
                 touched = max(when, touched or 0)
             else:
                 changed = when

@@ -51,7 +51,7 @@ class Output:
         new = self._read(lines, now, earliest)
         if self._pattern:
             return self._match_pattern(lines, now)
-        moved = bool(new) or grew or self.observed.position != before or self._any_new(lines)
+        moved = bool(new) or grew or self.observed.position != before or self._any_new(lines, now)
         if moved and not self.observed.paced:
             self._batches += 1
             signs = max(self._advances + 1, self.repeats.count_shapes(new))
@@ -73,7 +73,7 @@ class Output:
     def _read(self, lines: list[bytes], now: float, earliest: float) -> list[str]:
         new = []
         for line in map(plain, self._choose(lines)):
-            if self.repeats.add(line):
+            if self.repeats.add(line, now):
                 new.append(line)
             if reading := read_line(line):
                 if not self._pattern:
@@ -95,12 +95,12 @@ class Output:
             return earlier[:start] + losses[-_LINES_SEARCHED:] + last
         return earlier[:start] + losses[-3:] + last
 
-    def _any_new(self, lines: list[bytes]) -> bool:
+    def _any_new(self, lines: list[bytes], now: float) -> bool:
         """Whether one new line hides in a flood of repeats."""
         if len(lines) <= _LINES_READ:
             return False
         distinct = list(dict.fromkeys(lines))[-_LINES_SEARCHED:]
-        return any(self.repeats.add(plain(line)) for line in distinct)
+        return any(self.repeats.add(plain(line), now) for line in distinct)
 
     def _match_pattern(self, lines: list[bytes], now: float) -> bool:
         assert self._pattern is not None

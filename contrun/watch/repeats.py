@@ -4,13 +4,9 @@ import re
 import zlib
 from collections import Counter
 
+from contrun.watch.timestamps import without_timestamps
+
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
-_TIMESTAMP = re.compile(
-    r"\d{4}[-/]\d\d[-/]\d\d|\d\d/\d\d/\d{2,4}"
-    r"|\d+:\d\d:\d\d(?:[.,:]\d+)?|(?<=[\[<])\d\d:\d\d"  # clocks, and tqdm's elapsed and remaining times
-    r"|(?<![\d.])(?:1[7-9]|2[0-2])\d{8}(?:\d{3})?(?:\.\d+)?(?!\d)"  # seconds or milliseconds since the epoch
-    r"|^\[ *\d+\.\d{3,}\]"  # seconds since boot
-)
 _WAITING = re.compile(r"wait|still|retry|stuck", re.IGNORECASE)
 _ELAPSED = re.compile(r"[\d.]+ ?(?:ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?)(?![a-z])")
 _SPINNER = re.compile(r"[\u2800-\u28ff]|(?<!\S)[-\\|/](?!\S)")
@@ -28,9 +24,9 @@ def plain(line: bytes, longest: int = LONGEST_LINE) -> str:
     return _CONTROL.sub("", line.decode(errors="replace"))
 
 
-def gist(line: str) -> str:
-    """A line without the parts that change by the clock alone."""
-    line = _TIMESTAMP.sub("", line)
+def gist(line: str, now: float | None = None) -> str:
+    """A line without the parts that change by the clock alone. Without `now`, any time may be one."""
+    line = without_timestamps(line, now)
     if _WAITING.search(line):
         line = _SPINNER.sub("", _ELAPSED.sub("", line))
     return line.strip()
@@ -40,21 +36,20 @@ class Repeats:
     """The job's recent lines."""
 
     def __init__(self) -> None:
-        self._recent: dict[str, None] = {}
+        self._recent: dict[str, str] = {}  # each gist, and the same with no time left in it
         self._shapes: Counter[str] = Counter()
 
     def __contains__(self, line: str) -> bool:
-        return gist(line) in self._recent
+        """Whether the line was printed lately, at whatever time."""
+        return gist(line) in self._recent.values()
 
-    def add(self, line: str) -> bool:
+    def add(self, line: str, now: float) -> bool:
         """Remember a line, and say whether it is new."""
-        key = gist(line)
+        key = gist(line, now)
         if not key:
             return False
         new = key not in self._recent
-        if not new:
-            del self._recent[key]
-        self._recent[key] = None
+        self._recent[key] = gist(line) if new else self._recent.pop(key)
         if len(self._recent) > _REMEMBERED:
             del self._recent[next(iter(self._recent))]
         return new

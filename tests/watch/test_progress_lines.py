@@ -130,12 +130,21 @@ def test_reads_a_broken_loss(line):
     assert not math.isfinite(read_line(line).loss)
 
 
+NOW = 1798192800  # 2026-12-25 10:00:00 UTC
+
+
 @pytest.mark.parametrize(
     "pattern",
     [
         "2026-12-25 10:00:0{0},12{0} INFO Waiting in store based barrier",
         "I1225 10:00:0{0}.00000{0} 42 store.cc:1] no peer",
-        "[179817{0}000.2{0}] no peer",
+        "[179819280{0}.2{0}] no peer",
+        "2026-12-26T00:00:0{0}+14:00 no peer",
+        "24/12/2026 22:00:0{0} no peer",
+        "15:45:0{0} no peer in Kathmandu",
+        "no peer, elapsed 0:07:0{0}",
+        " 56%|███  | 14/25 [1:07:1{0}<2:07:0{0}, 2.00it/s]",
+        "Training ━━━━╸━━━ 14/25 0:07:0{0}",
         "Fri Dec 25 10:00:0{0} UTC 2026 no peer",
         "waiting for rank 1 ({0}0s)",
         " 56%|███  | 14/25 [00:1{0}<00:0{0}, 2.00it/s]",
@@ -143,7 +152,23 @@ def test_reads_a_broken_loss(line):
 )
 def test_a_line_that_changes_only_by_the_clock_is_a_repeat(pattern):
     repeats = Repeats()
-    assert [repeats.add(pattern.format(number)) for number in (1, 2, 3)] == [True, False, False]
+    assert [repeats.add(pattern.format(number), NOW) for number in (1, 2, 3)] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "backtest finished for 2020-01-0{0}",
+        "2026-12-25 10:00:0{0} INFO fetched 01/0{0}/2020",
+        "replayed up to 2020-01-01 10:00:0{0}",
+        "2026-12-0{0}",
+        "transcribed up to 00:07:0{0}",
+        "stored tick 170000000{0}",
+    ],
+)
+def test_a_time_far_from_now_is_the_jobs_data(pattern):
+    repeats = Repeats()
+    assert all(repeats.add(pattern.format(number), NOW) for number in (1, 2, 3))
 
 
 def fed(*batches, pattern=None):
