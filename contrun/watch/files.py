@@ -23,6 +23,7 @@ _MOST_IN_A_FOLDER = 5_000
 _MOST_SECONDS = 2.0
 _MOST_PROCESSES = 64
 _DEEPEST = 30
+_TAIL_BYTES, _TAIL_LINES = 1000, 5
 _READ = os.O_RDONLY | os.O_NONBLOCK
 
 # Loggers write to these folders on a timer, whether the job works or not.
@@ -43,7 +44,7 @@ class _File:
     name: str
     status: os.stat_result
     opened: Callable[[], int]
-    top: str = ""  # the folder whose walk found it
+    top: str = ""  # the folder whose walk found it; none for a file that the job holds open
 
 
 class FileWatch:
@@ -52,6 +53,7 @@ class FileWatch:
         self._recent: dict[tuple[int, int], tuple[float, int]] = {}
         self._positions: dict[tuple[int, int, str], int] = {}
         self._last_lines: dict[str, str] = {}
+        self._met: set[object] = set()
 
     def scan(self, since: float, wrote: bool, is_output: Callable[[str], bool]) -> Changes:
         """Look for changes after `since`, newest folders first and within bounds.
@@ -76,9 +78,12 @@ class FileWatch:
             recent[key] = (when, status.st_size)
             if recent[key] == self._recent.get(key) or when <= (changed or 0):
                 continue
-            line = _last_line(found)
-            if line and is_output(line):  # a copy made by tee; the output is judged by itself
+            lines = _last_lines(found)
+            # A copy made by tee is left out, as the output is judged by itself. A new file is no such copy.
+            printed = lines and is_output(lines[-1]) and all(map(is_output, filter(gist, lines)))
+            if printed and (not found.top or self._met_before(key)):
                 continue
+            line = lines[-1] if lines else None
             if line is not None:
                 last_lines[found.name] = gist(line, when)
             if line is not None and gist(line, when) in ("", self._last_lines.get(found.name)):
@@ -91,6 +96,13 @@ class FileWatch:
         self._positions = {key: max(at, self._positions.get(key, 0)) for key, at in positions.items()}
         self._recent = recent
         return Changes(changed, touched, reading, time.thread_time() - began)
+
+    def _met_before(self, file: object) -> bool:
+        if len(self._met) > _MOST_ENTRIES:
+            self._met.clear()
+        met = file in self._met
+        self._met.add(file)
+        return met
 
     def _is_a_strangers(self, found: _File) -> bool:
         """A job that has written no byte can still have made folders and empty files."""
@@ -129,15 +141,18 @@ class FileWatch:
                         yield _File(os.path.basename(name), status, partial(os.open, path, _READ))
 
 
-def _last_line(file: _File) -> str | None:
-    """None for anything but a text file."""
+def _last_lines(file: _File) -> list[str]:
+    """Empty for anything but a text file."""
     with suppress(OSError):
         if stat.S_ISREG(file.status.st_mode):
+            start = max(file.status.st_size - _TAIL_BYTES, 0)
             with open(file.opened(), "rb", buffering=0) as opened:
-                tail = os.pread(opened.fileno(), 1000, max(file.status.st_size - 1000, 0))
-            if tail.strip() and b"\0" not in tail:
-                return plain(tail.strip().splitlines()[-1])
-    return None
+                tail = os.pread(opened.fileno(), _TAIL_BYTES, start)
+            if b"\0" not in tail:
+                lines = tail.strip().splitlines()
+                whole = lines[1:] if start else lines
+                return [plain(line) for line in whole[-_TAIL_LINES:] or lines]
+    return []
 
 
 def _walk(folders: Mapping[str, Collection[str]], skipped: Path) -> Iterator[_File]:
