@@ -83,7 +83,8 @@ def _role(process: JobProcess, parent: bool, child: bool, wakes: Mapping[int, in
         role = "parent"
     else:
         return "waiting"
-    if any(_may_wake(thread, process, wakes, ports) for thread in others):
+    awake = (thread for thread in others if not _is_parked(thread, process, parent))
+    if any(_may_wake(thread, process, wakes, ports) for thread in awake):
         return "waiting"
     return role
 
@@ -151,18 +152,23 @@ def _waits_on_child(main: Thread, process: JobProcess) -> bool:
     return _matches(_LAUNCHER, _inner(main))
 
 
+def _is_parked(thread: Thread, process: JobProcess, parent: bool) -> bool:
+    """Whether only others can wake a side thread. A brief child may be missing from the look."""
+    return _is_blocked(thread, process) or (
+        parent and thread.wait is not None and thread.wait.kind == "child"
+    )
+
+
 def _may_wake(thread: Thread, process: JobProcess, wakes: Mapping[int, int], ports: bool) -> bool:
     """Whether a side thread could, by itself, get the main thread going again."""
     main, wait = process.threads[0], thread.wait
-    if _is_blocked(thread, process) or (wait and wait.kind == "child"):
-        return False
     if not thread.frames:
         if not main.frames or wait is None:
             return True  # without stacks, any timer may be the program's own
         # Under Python, native threads that tick belong to CUDA, BLAS or an allocator.
         serves = ports and process.network_sockets > 0
         listens = wait.kind == "poll" or (wait.call or "").startswith("accept")
-        return serves if listens else wait.kind in ("network", "disk")
+        return serves if listens else wait.kind in ("network", "disk", "pipe", "child")
     if not thread.own_frame and _matches(_PLUMBING, thread.frames):
         return False
     if _is_telemetry(thread, main):
@@ -192,6 +198,22 @@ def _is_telemetry(thread: Thread, main: Thread) -> bool:
     return found is not None and found[1] not in awaited
 
 
+def side_thread_moved(now: Sequence[JobProcess], before: Sequence[JobProcess], ports: bool = False) -> bool:
+    """Whether a side thread that matters, and is in a wait with no timeout, has run between two looks.
+
+    Any one look finds a thread that reads a pipe or runs commands asleep, just as if it were stuck.
+    """
+    wakes = {thread.tid: thread.wakes for process in before for thread in process.threads}
+    return bool(before) and any(
+        thread.wakes != wakes.get(thread.tid)
+        and _is_parked(thread, process, parent=True)
+        and _may_wake(thread, process, wakes, ports)
+        for process in now
+        if not _is_background_program(process)
+        for thread in process.threads[1:]
+    )
+
+
 def receives_slowly(now: Sequence[JobProcess], before: Sequence[JobProcess]) -> bool:
     """A thread that waits for a disk, a peer or a FIFO is stuck only if nothing comes back any more."""
     earlier = {thread.tid: thread for process in before for thread in process.threads}
@@ -204,9 +226,9 @@ def receives_slowly(now: Sequence[JobProcess], before: Sequence[JobProcess]) -> 
                 return True
             named = (wait.target or "").startswith(("socket:", "/")) and wait.kind in ("network", "pipe")
             streams = wait == was.wait and (named or _matches(_SOCKET_READ, thread.frames[:1]))
-            if streams and (
-                thread.main or (thread.hands_over and not _is_telemetry(thread, process.threads[0]))
-            ):
+            main = process.threads[0]
+            matters = thread.hands_over or (thread.own_frame and _matches(_JOINS_THREAD, _inner(main)))
+            if streams and (thread.main or (matters and not _is_telemetry(thread, main))):
                 return True
     return False
 

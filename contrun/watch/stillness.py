@@ -7,7 +7,7 @@ from contrun.watch.activity import Floor
 from contrun.watch.evidence import GpuState, JobProcess
 from contrun.watch.gpus import FLAT_POWER, gpu_work
 from contrun.watch.meter import Use
-from contrun.watch.stance import Stance, fixed, places, receives_slowly, stance
+from contrun.watch.stance import Stance, fixed, places, receives_slowly, side_thread_moved, stance
 from contrun.watch.verdict import Pace, Spells
 
 
@@ -35,6 +35,7 @@ class Stillness:
         self._spinning: tuple[float, list[float], list[float]] | None = None  # since; lowest, highest power
         self._use = Use()
         self._woke_at: dict[int, float] = {}
+        self._side_woke_at = 0.0
         self._pending = Spells()
         self._forget_looks()
 
@@ -58,9 +59,8 @@ class Stillness:
         blocked = collective = 0.0
         waiting = since(self._worked_at, self._stirred_at, self._touched_at)
         if self._stance.blocked:
-            blocked = since(
-                self._worked_at, *(self._woke_at.get(pid, self.clock) for pid in self._stance.blocked)
-            )
+            mains = (self._woke_at.get(pid, self.clock) for pid in self._stance.blocked)
+            blocked = since(self._worked_at, self._side_woke_at, *mains)
         # Work on a card may be the job's own. It counts in full, but for a blocked job only buys time.
         calm = since(self._gpu_unsure_at)
         waiting, blocked = min(waiting, max(calm, blocked)), min(blocked, calm)
@@ -136,6 +136,8 @@ class Stillness:
         self._stance, self.processes = stance(processes, self._first_look, self._ports), processes
         if before.running & self._stance.running:
             self._worked_at = self.clock
+        if side_thread_moved(processes, earlier, self._ports):
+            self._side_woke_at = self.clock
         if receives_slowly(processes, earlier):
             self.stirred()
         # A polling loop comes back to the same few lines. A script that sleeps at a new one has moved on.

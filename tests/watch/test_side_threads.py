@@ -1,0 +1,68 @@
+"""Which side threads keep a job whose main thread waits with no timeout from being called blocked."""
+
+from dataclasses import replace
+
+import pytest
+
+from contrun.watch.evidence import Frame, JobProcess, Thread, Wait
+from tests.watch.test_verdicts import LOCK, Job, near
+
+BLOCKED, WAITING = near(120), near(960)
+CHILD, FIFO = Wait("child", "wait4", False), Wait("pipe", "read", False, "/data/feed")
+
+
+def library(*places):
+    return tuple(Frame(one.split(":")[1], f"/usr/lib/python3.11/{one.split(':')[0]}", 1) for one in places)
+
+
+def own(function):
+    return (Frame(function, "train.py", 2, True),)
+
+
+GETS = library("threading.py:wait", "queue.py:get")
+JOINS = library("threading.py:_wait_for_tstate_lock", "threading.py:join")
+AWAITS = library("threading.py:wait", "concurrent/futures/_base.py:result")
+
+
+def ended_at(main, *threads, every=1, children=(), **facts):
+    """When a job is called hung whose main thread sleeps in `main`, while the others wake `every` seconds."""
+
+    def look(second):
+        first = Thread(7, main=True, state="S", wait=LOCK, frames=main + own("<module>"))
+        others = (replace(thread, wakes=second // every) for thread in threads)
+        return [JobProcess(7, state="S", python=True, threads=(first, *others), **facts), *children]
+
+    pids = [process.pid for process in look(0)]
+    return Job().passes(3000, look, wakes=dict.fromkeys(pids, 0), states=dict.fromkeys(pids, "S"))
+
+
+def test_a_thread_whose_brief_child_the_look_missed_may_wake_the_job():
+    assert ended_at(AWAITS, Thread(8, wait=CHILD, frames=own("fetch")), every=9000) == WAITING
+
+
+def test_a_thread_that_waits_for_a_stuck_child_is_stuck():
+    stuck = JobProcess(9, parent=7, state="S", threads=(Thread(9, main=True, wait=LOCK),))
+    thread = Thread(8, wait=CHILD, frames=own("fetch"))
+    assert ended_at(AWAITS, thread, every=9000, children=[stuck]) == BLOCKED
+    assert ended_at(AWAITS, thread, children=[stuck]) == WAITING
+
+
+@pytest.mark.parametrize(("every", "expected"), [(1, None), (70, None), (9000, BLOCKED)])
+def test_a_thread_that_keeps_reading_is_not_stuck(every, expected):
+    assert (
+        ended_at(JOINS, Thread(8, wait=FIFO, frames=own("count"), hands_over=False), every=every) == expected
+    )
+
+
+@pytest.mark.parametrize(
+    "thread",
+    [
+        Thread(8, wait=LOCK, frames=library("site-packages/wandb/sdk/sender.py:run")),
+        Thread(8, wait=CHILD, frames=own("heartbeat")),
+        Thread(8, wait=LOCK, frames=GETS + library("logging/handlers.py:_monitor")),
+        Thread(8, wait=LOCK),
+    ],
+    ids=["wandb", "heartbeat", "logging", "native"],
+)
+def test_the_wakes_of_background_threads_do_not_clear_a_deadlock(thread):
+    assert ended_at(GETS, thread) == BLOCKED
