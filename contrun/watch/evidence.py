@@ -47,6 +47,7 @@ class Thread:
     frames: tuple[Frame, ...] = ()  # Python frames, innermost first
     wakes: int = 0  # how often it has gone to sleep; unchanged between two looks, it never woke
     hands_over: bool | None = None  # whether the code that it runs could wake another thread; None is unknown
+    feeds: bool = False  # that code plainly does, with a call such as `put`
 
     @property
     def own_frame(self) -> Frame | None:

@@ -73,7 +73,11 @@ class FileWatch:
             status = found.status
             # tar and cp -p set the modification time back; the change time they can't.
             key, when = (status.st_dev, status.st_ino), status.st_ctime
-            if when <= since or key in recent or HEARTBEAT.search(found.name):
+            if when <= since or key in recent:
+                continue
+            if HEARTBEAT.search(found.name):  # a heartbeat rewrites one file; new ones may be ECG data
+                if not self._met_before(found.name):
+                    touched = max(when, touched or 0)
                 continue
             recent[key] = (when, status.st_size)
             if recent[key] == self._recent.get(key) or when <= (changed or 0):

@@ -174,7 +174,8 @@ def _with_stacks(
 
 def _given(thread: Thread, stack: _Stack, sources: Sources) -> Thread:
     hands_over = None if thread.main else sources.hands_over(stack.frames)
-    return replace(thread, name=stack.name or thread.name, frames=stack.frames, hands_over=hands_over)
+    name, feeds = stack.name or thread.name, sources.feeds(stack.frames)
+    return replace(thread, name=name, frames=stack.frames, hands_over=hands_over, feeds=feeds)
 
 
 def _own_entry_package(processes: list[JobProcess]) -> list[JobProcess]:

@@ -32,6 +32,12 @@ _HARMLESS = re.compile(
     r"|recv|recvfrom|urlopen|Request|request|getresponse|read|post|dumps?|encode|decode|format"
     r"|str|repr|int|float|bytes|len|range|round|dict|min|max|sum|if|elif|while|and|or|not|in|except"
 )
+_TAKES = {"get", "task_done"}
+_FEEDS = re.compile(
+    r"\byield\b|\.set\(\)|\.(?:put(?:_nowait)?|notify(?:_?[aA]ll)?|release|set_result|call_soon_threadsafe)\("
+)
+_SENDS = re.compile(r"\.send(?:_bytes)?\(")
+QUEUE_GET = re.compile(r"(?:^|/)[qQ]ueues?\.py:get$")
 _BOOTSTRAP = re.compile(r"from multiprocessing\.\w+ import \w*main")
 
 
@@ -89,11 +95,24 @@ class Sources:
 
     def hands_over(self, frames: Sequence[Frame]) -> bool | None:
         """Whether the functions that a thread runs, or those that they call, could wake another thread."""
+        # Taking an item wakes a thread that waits to put one, but not if the queue is empty.
+        starved = any(QUEUE_GET.search(f"{frame.file}:{frame.function}") for frame in frames)
         frames = [frame for frame in frames if frame.own] or [
             frame for frame in frames if "-packages/" in frame.file
         ]
-        answers = [_hands_over(self.lines(frame.file), frame) for frame in frames]
+        answers = [
+            _hands_over(self.lines(frame.file), frame, _TAKES if starved else set()) for frame in frames
+        ]
         return None if not frames or None in answers else any(answers)
+
+    def feeds(self, frames: Sequence[Frame]) -> bool:
+        """Whether the user's functions that a thread runs, or those that they call, plainly wake another."""
+        for frame in (frame for frame in frames if frame.own):
+            lines = self.lines(frame.file)
+            code = "\n".join(_reached(lines, frame))
+            if _FEEDS.search(code) or (_SENDS.search(code) and any("Pipe(" in line for line in lines)):
+                return True
+        return False
 
 
 def _functions(lines: Sequence[str]) -> Iterator[tuple[str, int, int]]:
@@ -110,19 +129,24 @@ def _functions(lines: Sequence[str]) -> Iterator[tuple[str, int, int]]:
             yield found[2], first, last
 
 
-def _hands_over(lines: Sequence[str], frame: Frame) -> bool | None:
-    """Follows calls within the same file. None if the frame's function isn't there."""
+def _reached(lines: Sequence[str], frame: Frame) -> Iterator[str]:
+    """The code of a frame's function, and of those in the same file that it calls."""
     functions = list(_functions(lines))
     pending = [one for one in functions if one[0] == frame.function and one[1] < frame.line <= one[2] + 1]
-    if not pending:
-        return None
-    defined, seen = {one[0] for one in functions}, set(pending)
+    seen = set(pending)
     while pending:
         _, first, last = pending.pop()
         body = _TEXT.sub("", "\n".join([lines[first].partition(":")[2], *lines[first + 1 : last + 1]]))
+        yield body
         called = set(_CALL.findall(body))
-        if _HOLDS_OR_FEEDS.search(body) or not all(map(_HARMLESS.fullmatch, called - defined)):
-            return True
         pending += [one for one in functions if one[0] in called and one not in seen]
         seen.update(pending)
-    return False
+
+
+def _hands_over(lines: Sequence[str], frame: Frame, harmless: set[str]) -> bool | None:
+    """None if the frame's function isn't there."""
+    code = "\n".join(_reached(lines, frame))
+    if not code:
+        return None
+    called = set(_CALL.findall(code)) - harmless - {name for name, _, _ in _functions(lines)}
+    return bool(_HOLDS_OR_FEEDS.search(code)) or not all(map(_HARMLESS.fullmatch, called))

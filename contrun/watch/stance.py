@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from contrun.watch.evidence import Frame, JobProcess, Thread
+from contrun.watch.source import QUEUE_GET
 from contrun.watch.waits import UNIX_SOCKET
 
 Role = Literal["blocked", "parent", "background", "waiting"]
@@ -30,9 +31,11 @@ _PLUMBING = re.compile(
     r"|concurrent/futures/process\.py:(?:_queue_management_worker|wait_result)|_utils/pin_memory\.py:"
     r"|(?:event_file_writer|training/coordinator|rich/live|rich/progress)\.py:run|torch/_inductor/.*:run$"
 )
-_QUEUE_GET = re.compile(r"(?:^|/)[qQ]ueues?\.py:get$")
 _IDLE_WORKER = re.compile(
     r"(?:worker|dataloader)\.py:_worker_loop$|loky/process_executor\.py:_process_worker$"
+)
+_RUNS_TASK = re.compile(
+    _IDLE_WORKER.pattern + r"|futures/(?:thread|process)\.py:_\w*worker$|multiprocessing/pool\.py:worker$"
 )
 _JOINS_THREAD = re.compile(
     r"threading\.py:(?:join|_shutdown|_exitfunc)$|concurrent/futures/|multiprocessing/pool\.py:|asyncio/"
@@ -75,7 +78,9 @@ def stance(processes: Sequence[JobProcess], earlier: Sequence[JobProcess], ports
 
 def _role(process: JobProcess, parent: bool, child: bool, wakes: Mapping[int, int], ports: bool) -> Role:
     main, *others = process.threads
-    if _is_background_program(process) or (child and (_is_idle_servant(main) or _named_heartbeat(main))):
+    if _is_background_program(process) or (
+        child and (_is_idle_servant(main) or _is_heartbeat_process(process))
+    ):
         return "background"
     if _is_blocked(main, process):
         role: Role = "blocked"
@@ -114,7 +119,7 @@ def _is_idle_servant(main: Thread) -> bool:
     inner = _inner(main)
     if len(inner) < len(main.frames):
         return False
-    return _matches(_PLUMBING, inner) or (_matches(_IDLE_WORKER, inner) and _matches(_QUEUE_GET, inner))
+    return _matches(_PLUMBING, inner) or (_matches(_IDLE_WORKER, inner) and _matches(QUEUE_GET, inner))
 
 
 def _is_filter(process: JobProcess) -> bool:
@@ -171,26 +176,45 @@ def _may_wake(thread: Thread, process: JobProcess, wakes: Mapping[int, int], por
         return serves if listens else wait.kind in ("network", "disk", "pipe", "child")
     if not thread.own_frame and _matches(_PLUMBING, thread.frames):
         return False
-    if _is_telemetry(thread, main):
+    if _is_telemetry(thread, process):
         return False
     if wait is None or wait.kind == "disk" or _matches(_JOINS_THREAD, _inner(main)):
         return True
     # Plain reads and writes wake a thread that waits on a pipe, and are all that a server needs.
-    on_pipe = main.wait is not None and main.wait.kind == "pipe" and not _matches(_QUEUE_GET, _inner(main))
+    on_pipe = main.wait is not None and main.wait.kind == "pipe" and not _matches(QUEUE_GET, _inner(main))
     if on_pipe or (ports and wait.kind in ("network", "poll")):
         return True
-    # It has been round its loop in this spell, and has nothing to hand over or nothing to take.
+    # It has been round its loop in this spell, and has nothing to hand over, like logging's QueueListener.
     looping = thread.wakes > wakes.get(thread.tid, thread.wakes)
-    return not (looping and (thread.hands_over is False or _matches(_QUEUE_GET, _inner(thread))))
+    listener = thread.hands_over is None and not thread.own_frame and _matches(QUEUE_GET, thread.frames)
+    return not (looping and (thread.hands_over is False or listener))
 
 
 def _named_heartbeat(thread: Thread) -> bool:
+    """Heartbeats can be the job's data too, so the name counts for nothing on code that delivers results."""
     names = [thread.name, *(frame.function for frame in thread.frames)]
-    return any(map(HEARTBEAT.search, names))
+    return any(map(HEARTBEAT.search, names)) and not thread.feeds and not _matches(_RUNS_TASK, thread.frames)
 
 
-def _is_telemetry(thread: Thread, main: Thread) -> bool:
-    if _named_heartbeat(thread):
+def _is_heartbeat_process(process: JobProcess) -> bool:
+    """A script that is in such a function only for now goes on when it returns."""
+    main = process.threads[0]
+    script = bool(main.frames) and main.frames[-1].function == "<module>"
+    return _named_heartbeat(main) and (not script or bool(HEARTBEAT.search(process.command)))
+
+
+def _joins_a_heartbeat(process: JobProcess) -> bool:
+    """Whether the main thread called `join`, with no other thread of the user's that it could mean."""
+    main, *others = process.threads
+    call = [(os.path.basename(frame.file), frame.function) for frame in _inner(main)[-1:]]
+    return call == [("threading.py", "join")] and all(
+        _named_heartbeat(one) for one in others if one.own_frame
+    )
+
+
+def _is_telemetry(thread: Thread, process: JobProcess) -> bool:
+    main = process.threads[0]
+    if _named_heartbeat(thread) and not (thread.own_frame and _joins_a_heartbeat(process)):
         return True
     # A main thread inside the same library is waiting for that thread, to upload at exit.
     awaited = {found[1] for frame in main.frames if (found := _TELEMETRY_CODE.search(frame.file))}
@@ -228,7 +252,7 @@ def receives_slowly(now: Sequence[JobProcess], before: Sequence[JobProcess]) -> 
             streams = wait == was.wait and (named or _matches(_SOCKET_READ, thread.frames[:1]))
             main = process.threads[0]
             matters = thread.hands_over or (thread.own_frame and _matches(_JOINS_THREAD, _inner(main)))
-            if streams and (thread.main or (matters and not _is_telemetry(thread, main))):
+            if streams and (thread.main or (matters and not _is_telemetry(thread, process))):
                 return True
     return False
 
@@ -252,7 +276,7 @@ def by_blame(processes: Sequence[JobProcess]) -> tuple[JobProcess, ...]:
         main = process.main
         idle = main is None or process.state in "ZX" or _is_background_program(process)
         return (
-            idle or (main is not None and (_is_idle_servant(main) or _named_heartbeat(main))),
+            idle or (main is not None and (_is_idle_servant(main) or _is_heartbeat_process(process))),
             process.state not in "DTt",
             not (main and main.own_frame),
             process.pid in parents and delegates(process),

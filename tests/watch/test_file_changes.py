@@ -48,3 +48,11 @@ def test_a_copy_of_the_output_is_no_progress(tmp_path, scan):
         (tmp_path / "log").write_text(printed)
         found.append(scan(printed))
     assert found[1:] == [None] * 3
+
+
+def test_only_a_new_file_named_like_a_heartbeat_counts(tmp_path, scan):
+    found = []
+    for number, name in enumerate(["heartbeats_1.csv", "heartbeats_2.csv", "heartbeats_2.csv"]):
+        (tmp_path / name).write_text("0.5\n" * (number + 1))
+        found.append(scan())
+    assert found == ["touch", "touch", None]

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from contrun.watch.evidence import Frame, JobProcess, Thread, Wait
-from tests.watch.test_verdicts import LOCK, Job, near
+from contrun.watch.source import Sources
+from tests.watch.test_verdicts import LOCK, SLEEP, Job, near
 
 BLOCKED, WAITING = near(120), near(960)
 CHILD, FIFO = Wait("child", "wait4", False), Wait("pipe", "read", False, "/data/feed")
@@ -66,3 +67,52 @@ def test_a_thread_that_keeps_reading_is_not_stuck(every, expected):
 )
 def test_the_wakes_of_background_threads_do_not_clear_a_deadlock(thread):
     assert ended_at(GETS, thread) == BLOCKED
+
+
+def running(function, body, inside=(), under=()):
+    """A thread in a timed wait on the first line of `body`, with what its source says of it."""
+    sources = Sources.__new__(Sources)
+    sources._files = {"train.py": [f"def {function}():", *(f"    {line}" for line in body)]}
+    frames = inside + own(function) + under
+    return Thread(
+        8, wait=SLEEP, frames=frames, hands_over=sources.hands_over(frames), feeds=sources.feeds(frames)
+    )
+
+
+POLLS = ["try: item = inbox.get(timeout=0.2)", "except Empty: pass"]
+POOL = library("concurrent/futures/thread.py:run", "concurrent/futures/thread.py:_worker")
+EXITS = library("threading.py:join", "threading.py:_shutdown")
+
+
+@pytest.mark.parametrize(
+    ("main", "thread", "expected"),
+    [
+        (GETS, running("batcher", [*POLLS, "if time.time() > due: out.put(batch)"], GETS), WAITING),
+        (GETS, running("logger", [*POLLS, "print(item)", "inbox.task_done()"], GETS), BLOCKED),
+        (GETS, running("drain", ["time.sleep(5)", "print(inbox.get())"]), WAITING),
+        (GETS, running("load_heartbeats", ["time.sleep(5)", "out.put(1)"]), WAITING),
+        (GETS, running("load_heartbeats", ["time.sleep(5)", "ready.set()"]), WAITING),
+        (JOINS, running("load_heartbeats", ["time.sleep(5)", "rows.append(1)"]), WAITING),
+        (AWAITS, running("load_heartbeats", ["time.sleep(5)", "return 1"], under=POOL), WAITING),
+        (GETS, running("heartbeat", ["time.sleep(5)", "line.send(status())"]), BLOCKED),
+        (AWAITS, running("heartbeat", ["time.sleep(5)", "client.ping()"]), BLOCKED),
+        (EXITS, running("heartbeat", ["time.sleep(5)", "client.ping()"]), BLOCKED),
+    ],
+)
+def test_a_thread_that_will_deliver_is_not_background(main, thread, expected):
+    assert ended_at(main, thread) == expected
+
+
+@pytest.mark.parametrize(
+    ("under", "command", "expected"),
+    [
+        (library("multiprocessing/process.py:_bootstrap"), "python train.py", BLOCKED),
+        (own("<module>"), "python heartbeat.py", BLOCKED),
+        (own("<module>"), "python ecg.py", WAITING),
+        (library("torch/utils/data/_utils/worker.py:_worker_loop"), "python train.py", WAITING),
+    ],
+)
+def test_a_child_in_a_function_named_like_a_heartbeat(under, command, expected):
+    main = Thread(9, main=True, wait=SLEEP, frames=own("heartbeats") + under)
+    child = JobProcess(9, parent=7, command=command, python=True, threads=(main,))
+    assert ended_at(GETS, children=[child]) == expected
