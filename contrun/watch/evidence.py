@@ -32,7 +32,7 @@ class Wait:
     kind: WaitKind
     call: str | None = None  # the system call, such as futex or read
     timed: bool | None = None  # whether it ends by itself; None if that can't be told
-    target: str | None = None  # the file, pipe or socket that it waits on
+    target: str | None = None  # the file, pipe or socket that it waits on; for epoll, one that leaves the job
     holder: int | None = None  # for a file lock, the process that holds it if that is not the job's
 
 
@@ -66,6 +66,7 @@ class JobProcess:
     python: bool = False
     local_sockets: int = 0
     network_sockets: int = 0
+    outside_peers: int = 0  # connections that lead out of the job
     threads: tuple[Thread, ...] = ()  # the main thread first
     no_stacks: str | None = None  # why a Python process has no frames
 

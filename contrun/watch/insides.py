@@ -22,12 +22,14 @@ for pid; do
     echo "thread ${{task#task/}} ${{channel:-0}} $call"
   done
   QUOTING_STYLE=literal ls -l fd
+  grep -H ^tfd: fdinfo/*
   case $(ls -l exe) in *' -> '*python*) ;; *) grep -q /libpython maps || continue ;; esac
   echo dump
   {pyspy.IN_HELPER} {" ".join(pyspy.DUMP)} --pid "$pid" 2>&1
 done 2>/dev/null
 """
 _OPEN_FILE = re.compile(r" (\d+) -> (.*)")
+_WATCHED = re.compile(r"^tfd: *(\d+)", re.MULTILINE)
 _MOST_HELPERS = 4
 
 
@@ -38,6 +40,7 @@ class Inside:
     calls: dict[int, str] = field(default_factory=dict)
     channels: dict[int, str] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
+    watched: dict[int, list[int]] = field(default_factory=dict)  # the descriptors in each epoll set
     python: bool = False
     dump: str = ""  # py-spy's JSON, or its complaint
     error: str | None = None
@@ -81,6 +84,10 @@ def _dump(job: Job, pid: int, deadline: float) -> str:
 
 def _read_here(pid: int) -> Inside:
     inside = Inside(files=procfs.open_files(pid), python=procfs.is_python(pid))
+    for number, name in inside.files.items():
+        if name == "anon_inode:[eventpoll]":
+            about = procfs.read(f"/proc/{pid}/fdinfo/{number}", 256 << 10) or ""
+            inside.watched[number] = [int(one) for one in _WATCHED.findall(about)]
     for tid in procfs.numbered(f"/proc/{pid}/task"):
         task = f"/proc/{pid}/task/{tid}"
         inner = procfs.field(procfs.read(f"{task}/status"), "NSpid:") or tid
@@ -108,6 +115,8 @@ def parse_helper(output: str) -> dict[int, Inside]:
             inside.python = True
         elif thread := re.fullmatch(r"thread (\d+) (\S+) (running|[-\d][\da-fx ]*|)", line):
             inside.channels[int(thread[1])], inside.calls[int(thread[1])] = thread[2], thread[3]
+        elif watched := re.match(r"fdinfo/(\d+):tfd: *(\d+)", line):
+            inside.watched.setdefault(int(watched[1]), []).append(int(watched[2]))
         elif opened := _OPEN_FILE.search(line):
             inside.files[int(opened[1])] = opened[2]
     return found

@@ -13,6 +13,7 @@ from contrun.runtime.job import Job
 from contrun.watch import network, procfs, pyspy, waits
 from contrun.watch.evidence import Frame, JobProcess, Thread
 from contrun.watch.insides import Inside, read_insides
+from contrun.watch.peers import Sockets, sort_sockets
 from contrun.watch.source import Sources
 from contrun.watch.stance import by_blame
 
@@ -34,10 +35,11 @@ def look(job: Job, seconds: float) -> tuple[JobProcess, ...]:
     """Stacks not read within `seconds` are left out. /proc itself can block, so call it on a thread."""
     pids = job.pids()
     insides = read_insides(job, pids, time.monotonic() + seconds)
-    unix = network.unix_inodes(pids[0]) if pids else set()
+    held = network.socket_inodes([name for inside in insides.values() for name in inside.files.values()])
+    sockets = sort_sockets(pids[0] if pids else 0, held)
     holders = _outside_lock_holders(procfs.read("/proc/locks", 1 << 20) or "", pids)
     hide = redactor(job.run)  # a shell expands `--key $TOKEN` into a command line
-    found = [_process(job, pid, insides[pid], unix, holders.get(pid), hide) for pid in pids]
+    found = [_process(job, pid, insides[pid], sockets, holders.get(pid), hide) for pid in pids]
     return by_blame(_own_entry_package([process for process in found if process]))
 
 
@@ -60,15 +62,15 @@ def _channel(text: str | None) -> str | None:
 
 
 def _process(
-    job: Job, pid: int, inside: Inside, unix: Collection[int], holder: int | None, hide: Callable[[str], str]
+    job: Job, pid: int, inside: Inside, sockets: Sockets, holder: int | None, hide: Callable[[str], str]
 ) -> JobProcess | None:
     stat = procfs.stat(pid)
     if stat is None:
         return None
-    sockets = network.socket_inodes(inside.files.values())
-    local = {f"socket:[{inode}]" for inode in sockets if inode in unix}
+    held = network.socket_inodes(inside.files.values())
+    local, outside = ({f"socket:[{inode}]" for inode in held & kind} for kind in sockets)
     files = {number: waits.UNIX_SOCKET if name in local else name for number, name in inside.files.items()}
-    threads = _kernel_threads(pid, inside, files, holder)
+    threads = _kernel_threads(pid, inside, files, outside, holder)
     error = inside.error
     if inside.dump:
         try:
@@ -88,14 +90,15 @@ def _process(
         memory=stat.memory,
         python=inside.python,
         local_sockets=len(local),
-        network_sockets=len(sockets) - len(local),
+        network_sockets=len(held) - len(local),
+        outside_peers=len(outside),
         threads=tuple(live),
         no_stacks=error if inside.python else None,
     )
 
 
 def _kernel_threads(
-    pid: int, inside: Inside, files: Mapping[int, str], holder: int | None
+    pid: int, inside: Inside, files: Mapping[int, str], outside: Collection[str], holder: int | None
 ) -> dict[int, Thread]:
     """By their numbers inside the container, the main thread first."""
     threads = {}
@@ -108,6 +111,9 @@ def _kernel_threads(
         wait = waits.decode(found[2], inside.calls.get(inner), channel, files, os.uname().machine)
         if wait and wait.call in ("flock", "fcntl"):
             wait = replace(wait, holder=holder)
+        elif wait and (wait.call or "").startswith("epoll"):
+            watched = map(files.get, inside.watched.get(waits.first_argument(inside.calls[inner]), ()))
+            wait = replace(wait, target=next((name for name in watched if name in outside), None))
         threads[inner] = Thread(
             tid, found[1], tid == pid, found[2], channel, wait, wakes=procfs.wakes(status)
         )

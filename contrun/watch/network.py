@@ -1,4 +1,4 @@
-"""How many bytes a job moves over the network."""
+"""What the kernel says of sockets: the bytes that they move, and their peers."""
 
 import socket
 import struct
@@ -7,10 +7,11 @@ from contextlib import suppress
 
 from contrun.watch import procfs
 
-# From linux/sock_diag.h, linux/inet_diag.h and linux/tcp.h.
+# From linux/sock_diag.h, linux/inet_diag.h, linux/unix_diag.h and linux/tcp.h.
 _SOCK_DIAG, _BY_FAMILY, _DUMP, _TCP_INFO = 4, 20, 0x301, 2
 _CONNECTED = 0xFFF & ~(1 << 6 | 1 << 10)  # all states but TIME_WAIT and LISTEN
 _HEADER, _MESSAGE_SIZE, _INODE_AT, _BYTES_AT = struct.Struct("=IHHII"), 72, 68, 120
+_SHOW_PEER, _PEER = 4, 2
 
 
 def namespace_bytes(pid: int) -> int:
@@ -28,9 +29,15 @@ def socket_inodes(files: Collection[str]) -> set[int]:
     return {int(target[8:-1]) for target in files if target.startswith("socket:[")}
 
 
-def unix_inodes(pid: int) -> set[int]:
-    rows = (line.split() for line in (procfs.read(f"/proc/{pid}/net/unix", 4 << 20) or "").splitlines()[1:])
-    return {int(row[6]) for row in rows if len(row) > 6 and row[6].isdigit()}
+def unix_peers() -> dict[int, int]:
+    """The other end of each Unix socket of this network namespace, by inode, if the kernel will say."""
+    with suppress(OSError), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as kernel:
+        kernel.settimeout(1)
+        request = struct.pack("=BxxxIII8x", socket.AF_UNIX, _CONNECTED, 0, _SHOW_PEER)
+        kernel.send(_HEADER.pack(_HEADER.size + len(request), _BY_FAMILY, _DUMP, 0, 0) + request)
+        ends = (struct.unpack_from("=4xI10xHI", one) for one in _replies(kernel) if len(one) >= 24)
+        return {inode: peer for inode, kind, peer in ends if kind == _PEER}
+    return {}
 
 
 def tcp_bytes() -> dict[int, int] | None:

@@ -44,6 +44,7 @@ _JOINS_PROCESS = re.compile(
     r"subprocess\.py:|multiprocessing/(?:process|popen_\w+|forking|spawn)\.py:(?:join|wait)$"
     r"|concurrent/futures/_base\.py:|multiprocessing/pool\.py:(?:get|next|join)$|dataloader\.py:|joblib/parallel"
 )
+_PYTHON_LOCK = re.compile(r"/threading\.py:|/multiprocessing/")
 _SOCKET_READ = re.compile(r"/(?:socket|ssl)\.py:read(?:into)?$")
 _LAUNCHER = re.compile(r"torch/distributed/(?:elastic/agent/|launch\.py)|deepspeed/launcher/launch\.py")
 _OWN_PIPES = re.compile(r"multiprocessing/(?:connection|queues|popen_\w+)\.py:|subprocess\.py:")
@@ -173,7 +174,9 @@ def _may_wake(thread: Thread, process: JobProcess, wakes: Mapping[int, int], por
         # Under Python, native threads that tick belong to CUDA, BLAS or an allocator.
         serves = ports and process.network_sockets > 0
         listens = wait.kind == "poll" or (wait.call or "").startswith("accept")
-        return serves if listens else wait.kind in ("network", "disk", "pipe", "child")
+        if listens:
+            return serves or _awaits_a_peer(thread, process)
+        return wait.kind in ("network", "disk", "pipe", "child")
     if not thread.own_frame and _matches(_PLUMBING, thread.frames):
         return False
     if _is_telemetry(thread, process):
@@ -188,6 +191,18 @@ def _may_wake(thread: Thread, process: JobProcess, wakes: Mapping[int, int], por
     looping = thread.wakes > wakes.get(thread.tid, thread.wakes)
     listener = thread.hands_over is None and not thread.own_frame and _matches(QUEUE_GET, thread.frames)
     return not (looping and (thread.hands_over is False or listener))
+
+
+def _awaits_a_peer(thread: Thread, process: JobProcess) -> bool:
+    """Whether a native thread may be a client's event loop, waiting for an answer from outside the job."""
+    wait = thread.wait
+    if wait is None or wait.kind != "poll":
+        return False
+    if (wait.call or "").startswith("epoll"):
+        return wait.target is not None
+    # What poll and select watch can't be seen. CUDA's threads use them, while MLflow keeps a connection open.
+    in_python = _matches(_PYTHON_LOCK, process.threads[0].frames[:1])
+    return process.outside_peers > 0 and not in_python and not thread.name.startswith("cuda")
 
 
 def _named_heartbeat(thread: Thread) -> bool:

@@ -47,6 +47,10 @@ def stack_pointer(syscall: str | None) -> int | None:
     return int(fields[-2], 16) if len(fields) >= 3 and fields[-2].startswith("0x") else None
 
 
+def first_argument(syscall: str) -> int:
+    return int(syscall.split()[1], 16)
+
+
 def decode(
     state: str, syscall: str | None, channel: str | None, files: Mapping[int, str], machine: str
 ) -> Wait | None:

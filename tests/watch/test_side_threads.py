@@ -116,3 +116,22 @@ def test_a_child_in_a_function_named_like_a_heartbeat(under, command, expected):
     main = Thread(9, main=True, wait=SLEEP, frames=own("heartbeats") + under)
     child = JobProcess(9, parent=7, command=command, python=True, threads=(main,))
     assert ended_at(GETS, children=[child]) == expected
+
+
+EPOLL, POLL = Wait("poll", "epoll_wait", True), Wait("poll", "poll", True)
+
+
+@pytest.mark.parametrize(
+    ("main", "thread", "peers", "expected"),
+    [
+        ((), Thread(8, "tokio", wait=replace(EPOLL, target="socket:[5]")), 1, WAITING),
+        (AWAITS, Thread(8, "AwsEventLoop", wait=replace(EPOLL, target="socket:[5]")), 1, WAITING),
+        ((), Thread(8, "gloo", wait=EPOLL), 1, BLOCKED),  # it watches only the job's own ranks
+        ((), Thread(8, "curl", wait=POLL), 1, WAITING),
+        ((), Thread(8, "python", wait=POLL), 0, BLOCKED),
+        (GETS, Thread(8, "python", wait=POLL), 1, BLOCKED),
+        ((), Thread(8, "cuda-EvtHandlr", wait=POLL), 1, BLOCKED),
+    ],
+)
+def test_a_native_thread_that_awaits_a_peer_outside_the_job(main, thread, peers, expected):
+    assert ended_at(main, thread, outside_peers=peers, network_sockets=2) == expected
