@@ -4,7 +4,7 @@ import re
 import time
 from functools import lru_cache
 
-_CLOCK = r"\d+:\d\d:\d\d(?:[.,:]\d+)?"
+_CLOCK = r"(?<!\d)\d+:\d\d:\d\d(?:[.,:]\d+)?"
 _TIMESTAMP = re.compile(
     rf"(?P<date>\d{{4}}[-/]\d\d[-/]\d\d|\d\d/\d\d/\d{{2,4}})(?:[ T_,-]{{1,3}}{_CLOCK})?"
     rf"|(?P<clock>{_CLOCK})|(?<=[\[<])\d\d:\d\d"  # clocks, and tqdm's elapsed and remaining times
