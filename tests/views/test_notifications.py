@@ -37,7 +37,7 @@ def senders(contrun):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if "contrun.views.sender" in process.cmdline() and process.environ()["CONTRUN_HOME"] == str(
+            if "contrun.views.sender" in process.cmdline() and process.environ().get("CONTRUN_HOME") == str(
                 contrun.home
             ):
                 found.append(process)
