@@ -3,6 +3,7 @@
 import pytest
 
 from tests.gpu.jobs import UNTIL_TOLD, finish
+from tests.rig.images import cuda_image
 from tests.rig.nvml import GB
 from tests.rig.polling import eventually
 
@@ -137,24 +138,17 @@ def test_a_shared_run_is_warned_when_it_uses_more_than_it_declared(nvml, host_co
 
 
 @pytest.mark.slow
-def test_an_images_cuda_is_checked_against_the_cards(nvml, contrun, engine, cleanup):
-    def image(cuda):
-        container = engine.client.containers.create(contrun.defaults["image"], ["true"])
-        made = container.commit(changes=f"ENV CUDA_VERSION={cuda}")
-        container.remove()
-        cleanup.callback(lambda: engine.client.api.remove_image(made.id, force=True))
-        return made.id
-
+def test_an_images_cuda_is_checked_against_the_cards(nvml, contrun):
     nvml.reset(2, capability=(8, 6))
     nvml.set(1, capability=(6, 1))
-    old = image("8.0.61")
+    old = cuda_image(contrun, "8.0.61")
     native, jit = contrun.up_all(image=old, command=UNTIL_TOLD, gpus=1, matrix={"N": [1, 2]})
     assert contrun.wait_for(jit, warned("JIT"))["gpus"] == [nvml.uuids[0]]
     record = finish(contrun, native)
     assert causes(record) == [("completed", nvml.uuids[1])] and not warned("JIT")(record)
     finish(contrun, jit)
 
-    spec = contrun.spec("new", image=image("13.0.1"), command="true", gpus=1)
+    spec = contrun.spec("new", image=cuda_image(contrun, "13.0.1"), command="true", gpus=1)
     assert "(gpu_unsupported); upgrade the NVIDIA driver" in contrun("up", spec, code=1).stderr
     contrun.wait(contrun.up(spec, "--set", "gpus.allow_unsupported=true"))
 

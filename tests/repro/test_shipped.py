@@ -6,15 +6,10 @@ import pytest
 
 from contrun.repro.templates import SHIPPED, template_files
 from contrun.spec.load import load_file
-from tests.rig.images import BUSYBOX, PYTHON, derive
+from tests.rig.images import BUSYBOX, PYTHON, cuda_image
 from tests.rig.system import REPO
 
 AMPERE = {"name": "NVIDIA GeForce RTX 3090", "capability": (8, 6)}
-
-
-def cuda_image(contrun, version):
-    name = f"contrun-test/cuda:{version}-{contrun.root.name}"
-    return derive(contrun.engine.client, name, f"ENV CUDA_VERSION={version}", home=contrun.home)
 
 
 @pytest.mark.parametrize("path", sorted((REPO / "specs").glob("*.yaml")), ids=lambda path: path.stem)

@@ -125,6 +125,11 @@ def derive(client, name, *instructions, base=BUSYBOX, home=None):
     return name
 
 
+def cuda_image(contrun, version):
+    name = f"contrun-test/cuda:{version}-{contrun.root.name}"
+    return derive(contrun.engine.client, name, f"ENV CUDA_VERSION={version}", home=contrun.home)
+
+
 def pip():
     return [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 
