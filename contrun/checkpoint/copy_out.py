@@ -8,8 +8,9 @@ from pathlib import Path
 from contrun.checkpoint import commits, inside, restore, shelf
 from contrun.checkpoint.manifest import Manifest
 from contrun.checkpoint.pulse import Pulse, while_moving
-from contrun.checkpoint.tree import Tree, is_under
+from contrun.checkpoint.tree import Tree
 from contrun.errors import ContrunError
+from contrun.spec.layout import is_under
 from contrun.spec.model import WORK
 from contrun.store.durable import remove_tree
 from contrun.store.run import Run

@@ -10,13 +10,14 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from contrun.checkpoint import commits, names, soundness
 from contrun.checkpoint.pulse import Pulse
-from contrun.checkpoint.tree import ASIDE, Entry, Listing, Tree, is_under
+from contrun.checkpoint.tree import ASIDE, Entry, Listing, Tree
+from contrun.repro.streams import Chunks
 from contrun.runtime.changes import results_among
 from contrun.runtime.job import Job
+from contrun.spec.layout import is_under
 from contrun.store.durable import remove_tree
 from contrun.store.run import Run
 
@@ -144,25 +145,16 @@ def copy_out(run: Run, image: str, paths: Collection[str], tree: Tree, pulse: Pu
         _unpack(api.export(container), "/", paths, tree, pulse)
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, chunks: Iterable[bytes], pulse: Pulse) -> None:
-        self._chunks: Iterator[bytes] = iter(chunks)
-        self._rest, self._pulse = memoryview(b""), pulse
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._pulse.beat()
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
+def _beating(chunks: Iterable[bytes], pulse: Pulse) -> Iterator[bytes]:
+    pulse.beat()
+    for chunk in chunks:
+        pulse.beat()
+        yield chunk
 
 
 def _unpack(chunks: Iterable[bytes], base: str, paths: Collection[str], tree: Tree, pulse: Pulse) -> None:
     with tarfile.open(
-        fileobj=io.BufferedReader(_Stream(chunks, pulse)), mode="r|", bufsize=1 << 16
+        fileobj=io.BufferedReader(Chunks(_beating(chunks, pulse))), mode="r|", bufsize=1 << 16
     ) as archive:
         for member in archive:
             path = posixpath.normpath(posixpath.join(base, member.name))

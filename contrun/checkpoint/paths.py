@@ -4,8 +4,9 @@ import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from contrun.checkpoint.tree import Tree, is_under
+from contrun.checkpoint.tree import Tree
 from contrun.runtime import folders
+from contrun.spec.layout import is_under
 from contrun.spec.model import WORK, Spec, Volume
 from contrun.store.run import Run
 

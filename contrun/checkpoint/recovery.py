@@ -6,9 +6,10 @@ from contextlib import suppress
 from contrun.checkpoint import assessment, commits, names, restore, retention, shelf, soundness
 from contrun.checkpoint.manifest import Damaged, Manifest
 from contrun.checkpoint.pulse import Pulse
-from contrun.checkpoint.tree import Tree, is_under
+from contrun.checkpoint.tree import Tree
 from contrun.code.thaw import is_as_frozen
 from contrun.errors import ContrunError
+from contrun.spec.layout import is_under
 from contrun.spec.model import WORK
 from contrun.store.durable import write_json
 from contrun.store.state import CheckpointEntry

@@ -11,7 +11,8 @@ from contrun.checkpoint import copying, names, room, soundness, tensorflow
 from contrun.checkpoint.manifest import Damaged, Manifest, Stored, stored_tree
 from contrun.checkpoint.paths import shown
 from contrun.checkpoint.pulse import Pulse
-from contrun.checkpoint.tree import ASIDE, Entry, Listing, Tree, is_under
+from contrun.checkpoint.tree import ASIDE, Entry, Listing, Tree
+from contrun.spec.layout import is_under
 from contrun.units import format_size
 
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from contrun.checkpoint import assessment, choice, names, paths, restore, room, shelf, soundness, tensorflow
 from contrun.checkpoint.pulse import Pulse, while_moving
 from contrun.checkpoint.recovery import Recovery
-from contrun.checkpoint.tree import Entry, Listing, Tree, is_under
+from contrun.checkpoint.tree import Entry, Listing, Tree
 from contrun.errors import ContrunError
 from contrun.runtime import folders
 from contrun.runtime.job import job_of
+from contrun.spec.layout import is_under
 from contrun.spec.model import Command
 from contrun.store.run import Run
 from contrun.supervise.context import Context

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from contrun.checkpoint import names
-from contrun.checkpoint.tree import Listing, is_under
+from contrun.checkpoint.tree import Listing
 from contrun.errors import ContrunError
+from contrun.spec.layout import is_under
 from contrun.units import format_size
 
 _FEWEST_INODES = 64

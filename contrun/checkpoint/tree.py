@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, Literal, NamedTuple
 
+from contrun.spec.layout import is_under
+
 ASIDE = ".contrun-aside"
 """Where a restore puts the files that it displaces, at the top of the work folder or volume."""
 
@@ -37,10 +39,6 @@ class Entry(NamedTuple):
 
 
 Listing = Mapping[str, Entry]
-
-
-def is_under(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import suppress
 from dataclasses import replace
 
+from contrun.checkpoint.retention import is_good
 from contrun.errors import ContrunError
 from contrun.machine import host_name
 from contrun.runtime import folders
@@ -44,7 +45,7 @@ def take_over(context: Context, node: str) -> None:
         decision = decide(context.spec, context.state)
         if lost and decision.action != "finish":
             _move_to_a_fresh_folder(context, attempt, earlier["node"])
-            good = [one for one in context.state.checkpoints if not one.detail.get("bad")]
+            good = [one for one in context.state.checkpoints if is_good(one)]
             decision = replace(decision, restore=decision.restore or (good[-1].id if good else None))
         context.record("decided", number=attempt.number, decision=decision)
 

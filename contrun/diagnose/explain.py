@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from contrun.api.info import time_left, waiting_reason
+from contrun.checkpoint.retention import is_good
 from contrun.diagnose import findings
 from contrun.diagnose.card_pattern import card_pattern
 from contrun.diagnose.explanation import AttemptStory, Explanation
@@ -35,7 +36,7 @@ def explain(run: Run, attempt: int | None = None, look: bool = False) -> Explana
     state, now = run.state(), time.time()
     if attempt is not None and not 0 < attempt <= len(state.attempts):
         raise UsageError(f"run {run.label} has no attempt {attempt}", f"`contrun why {run.id}` lists them")
-    newest = next((one for one in reversed(state.checkpoints) if not one.detail.get("bad")), None)
+    newest = next((one for one in reversed(state.checkpoints) if is_good(one)), None)
     found = Explanation(
         id=run.id,
         name=run.record.name,

@@ -106,6 +106,11 @@ class RunState:
     def last(self) -> Attempt | None:
         return self.attempts[-1] if self.attempts else None
 
+    @property
+    def running_attempt(self) -> Attempt | None:
+        last = self.last
+        return last if last and last.started is not None and last.ended is None else None
+
     def running_time(self, now: float) -> float:
         return sum(
             now - one.started if one.started and not one.ended else one.seconds for one in self.attempts

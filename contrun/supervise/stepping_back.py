@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from contrun.checkpoint.retention import is_good
 from contrun.spec.model import Spec
 from contrun.store.outcome import Decision
 from contrun.store.state import CheckpointEntry, RunState
@@ -73,9 +74,7 @@ def before_nan(state: RunState, history: list[Ended]) -> CheckpointEntry | None:
 
 
 def _restorable(state: RunState) -> list[CheckpointEntry]:
-    return sorted(
-        (one for one in state.checkpoints if not one.detail.get("bad")), key=lambda one: one.created
-    )
+    return sorted((one for one in state.checkpoints if is_good(one)), key=lambda one: one.created)
 
 
 def step_back(spec: Spec, checkpoint: CheckpointEntry, why: str, newest: str | None = None) -> Decision:

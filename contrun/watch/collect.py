@@ -54,8 +54,8 @@ def current_or_saved(run: Run, number: int | None = None) -> tuple[Evidence, boo
 def collect_now(run: Run) -> Evidence:
     """The evidence on a run that is running now."""
     state = run.state()
-    attempt = state.last
-    if attempt is None or attempt.started is None or attempt.ended is not None:
+    attempt = state.running_attempt
+    if attempt is None:
         raise ContrunError(
             f"run {run.label} is {state.state}, so it has no processes", f"see `contrun why {run.id}`"
         )

@@ -24,8 +24,8 @@ def command(run: str, argv: tuple[str, ...]) -> None:
 
     found = open_home().find_one(run)
     state = found.state()
-    attempt = state.last
-    if attempt is None or attempt.ended or not attempt.started:
+    attempt = state.running_attempt
+    if attempt is None:
         raise ContrunError(f"{found.label} is {state.state}, not running", f"its files are in {found.work}")
     if attempt.host != host_name():
         raise ContrunError(

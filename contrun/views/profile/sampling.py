@@ -27,8 +27,8 @@ class Profile(NamedTuple):
 
 def live_job(run: Run) -> Job:
     state = run.state()
-    attempt = state.last
-    if attempt is None or attempt.started is None or attempt.ended is not None:
+    attempt = state.running_attempt
+    if attempt is None:
         raise ContrunError(
             f"run {run.label} is {state.state}, so there is nothing to profile", f"see `contrun why {run.id}`"
         )
