@@ -1,5 +1,6 @@
 """A real terminal to drive: a tmux server of its own, with one window."""
 
+import os
 import shlex
 import subprocess
 
@@ -11,7 +12,9 @@ class Terminal:
     """Runs `argv` as the driver's user would. Its window stays afterwards, showing `exit CODE`."""
 
     def __init__(self, contrun, argv, width=120, height=40, env=None):
-        self._tmux = [program("tmux", "tmux"), "-u", "-f", "/dev/null", "-S", str(contrun.root / "tmux")]
+        # A socket of its own, as the server of an earlier terminal may still be exiting.
+        socket = contrun.root / f"tmux-{os.urandom(4).hex()}"
+        self._tmux = [program("tmux", "tmux"), "-u", "-f", "/dev/null", "-S", str(socket)]
         inherited = {
             key: value
             for key, value in contrun.env.items()
