@@ -145,7 +145,10 @@ class Taker:
         linked_roots = {
             root for root in self.tree.roots if root in manifest.files and manifest.files[root].entry.target
         }
-        return manifest.adds_to(previous) and bool(manifest.content.keys() - linked_roots)
+        unfinished = {
+            path for path in manifest.content if names.is_temporary(path) and not names.is_weights(path)
+        }
+        return manifest.adds_to(previous) and bool(manifest.content.keys() - linked_roots - unfinished)
 
     def _snapshot(self, draft: Draft, patient: bool, killed: bool) -> Manifest:
         killed_at = self.job.attempt.ended if killed else None

@@ -65,6 +65,15 @@ def test_a_link_to_a_torn_save_leads_to_the_one_before(host_contrun, folder):
     assert not (exp / "best.pt").exists()
 
 
+@pytest.mark.parametrize(("name", "kept"), [("model-5.pt.tmp", 0), ("tmp_model.pt", 1)])
+def test_a_first_save_that_was_never_renamed_is_no_checkpoint(host_contrun, name, kept):
+    run, exp = start(host_contrun, {"every": "1h"})
+    write(exp, {name: TORCH})
+    host_contrun("stop", run)
+    assert len(host_contrun.inspect(run)["checkpoints"]) == kept
+    assert read(exp) == {name: TORCH}
+
+
 def test_a_torn_file_of_predictions_costs_no_save(host_contrun):
     run, exp = start(host_contrun, {"every": "2s"})
     write(exp, {"model_20.pt": TORCH, "val_predictions.pkl": TORCH})
