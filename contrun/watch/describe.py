@@ -61,6 +61,7 @@ def finding(verdict: Verdict, processes: Sequence[JobProcess], seconds: float) -
     how = {
         "blocked": "no progress or activity for {}",
         "waiting": "no progress or activity for {}",
+        "stalled": "no progress or activity for {}",
         "collective": "no progress for {}, with GPUs that spin but move no data (a deadlocked collective)",
         "silence": "no progress for {}, the limit set by watchdog.silence",
         None: "no progress for {}, but the job is active or within its usual pace",

@@ -9,8 +9,9 @@ from contrun.store.run import Run
 
 WaitKind = Literal["lock", "pipe", "child", "sleep", "poll", "network", "input", "disk", "stopped", "other"]
 
-Tier = Literal["blocked", "waiting", "collective", "silence"]
-"""The rule that called a hang: untimed waits, any other idleness, spinning GPUs, or the spec's own cap."""
+Tier = Literal["blocked", "waiting", "collective", "silence", "stalled"]
+"""The rule that called a hang: a deadlock, a wait on the world, ranks that wait for each other, the spec's
+own cap, or a wait inside the job that a timer might yet end."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Wait:
     timed: bool | None = None  # whether it ends by itself; None if that can't be told
     target: str | None = None  # the file, pipe or socket that it waits on; for epoll, one that leaves the job
     holder: int | None = None  # for a file lock, the process that holds it if that is not the job's
+    seconds: float | None = None  # the longest that a timed wait can still last
+    outside: bool = False  # the other end of its pipe or socket is not the job's
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,10 @@ class Thread:
     wait: Wait | None = None
     frames: tuple[Frame, ...] = ()  # Python frames, innermost first
     wakes: int = 0  # how often it has gone to sleep; unchanged between two looks, it never woke
-    hands_over: bool | None = None  # whether the code that it runs could wake another thread; None is unknown
-    feeds: bool = False  # that code plainly does, with a call such as `put`
+    read: int = 0  # bytes so far, from files and pipes
+    written: int = 0
+    hands_over: bool | None = None  # this and `feeds` are set only in what older versions stored
+    feeds: bool = False
 
     @property
     def own_frame(self) -> Frame | None:
@@ -69,6 +74,7 @@ class JobProcess:
     outside_peers: int = 0  # connections that lead out of the job
     threads: tuple[Thread, ...] = ()  # the main thread first
     no_stacks: str | None = None  # why a Python process has no frames
+    exit_code: int | None = None  # of a zombie; negative for the signal that ended it
 
     @property
     def main(self) -> Thread | None:
