@@ -8,6 +8,7 @@ from signal import SIGABRT, SIGBUS
 
 from contrun.diagnose.facts import Facts
 from contrun.diagnose.final_error import struck
+from contrun.diagnose.named_paths import named_paths
 from contrun.diagnose.rule import Rule
 from contrun.diagnose.rules import RULES
 from contrun.diagnose.words import matching_line, shorten, words
@@ -41,7 +42,7 @@ def diagnose(facts: Facts) -> Outcome:
         retry=_retry(rule, facts),
         failure=failure,
         signature=_digest(failure, seen.position or gist(facts.error.before)),
-        located=bool(place),
+        located=_located(rule, facts, line),
         first_position=seen.first_position,
         position=seen.position,
         finite_at=seen.finite_at,
@@ -51,6 +52,7 @@ def diagnose(facts: Facts) -> Outcome:
             "side_log": facts.side_log,
             "disk": seen.disk_path,
             "gpu": facts.failed_card,
+            "paths": _paths(rule, facts),
         },
     )
 
@@ -112,6 +114,21 @@ def _place(rule: Rule, facts: Facts, line: str | None) -> str:
     return culprit[0].name if culprit else ""
 
 
+def _located(rule: Rule, facts: Facts, line: str | None) -> bool:
+    """A parent's report that its child was killed says no more than the signal itself."""
+    if rule.cause in ("oom", "nan") or rule.scope == "decided":
+        return False
+    return facts.frame is not None if rule.scope == "hung" else bool(line or facts.error.cause_known)
+
+
+def _paths(rule: Rule, facts: Facts) -> list[str]:
+    error = facts.error
+    if rule.scope == "decided":
+        return []
+    matched = (line for line in error.text.splitlines() if rule.log and re.search(rule.log, line))
+    return named_paths((*error.messages, *matched), error.frames if error.cause_known else ())
+
+
 def _shown(rule: Rule, facts: Facts, line: str | None) -> tuple[str, ...]:
     lines = facts.error.lines
     if not (facts.error.headline or rule.log or rule.cause == "error"):
@@ -126,7 +143,7 @@ def _doubts(rule: Rule, facts: Facts, summary: str) -> Iterator[str]:
         return
     if rule.name != "completed":
         yield f"the job {summary}"
-    if facts.ended_in_nan:
+    if facts.ended_in_nan and rule.name != "ended_in_nan":
         yield "the job exited with 0, but its last losses were NaN"
     if facts.oom_flag or facts.observed.oom_kills:
         yield "the job exited with 0, but the kernel had killed one of its processes for lack of memory"

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,11 +15,10 @@ from contrun.watch.observed import Observed
 from contrun.watch.waits import UNIX_SOCKET
 
 _NEIGHBOUR = 512 << 20  # more than a desktop or an idle CUDA context holds
-_EXITING = ("_shutdown", "_exitfunc", "_run_exitfuncs", "_exit_function", "_python_exit", "_atexit_cleanup")
-_JOINING = ("_shutdown", "_exitfunc", "_exit_function", "_python_exit")  # these wait for threads or children
+_JOINING = r" in (?:_shutdown|_exitfunc|_exit_function|_python_exit)$"  # these wait for threads or children
+_EXITING = rf"{_JOINING}| in (?:_run_exitfuncs|_atexit_cleanup)$"
 _SENT = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 _KILLED = r"\bKilled\b|SIGKILL|(?:code|status)\W{1,3}(?:-9|137)\b|terminated abruptly|exited unexpectedly"
-_LOADING = r"(?i)ckpt|checkpoint|serialization\.py|restore|resume|\.pth?\b|load_(?:state|model|weights)"
 
 
 @dataclass(frozen=True)
@@ -99,14 +99,9 @@ class Facts:
         # A lone process that stands in its own code must have caught that exception.
         return self.exiting or len(self.main_threads) != 1 or self.main_threads[0].own_frame is None
 
-    @property
-    def traceback(self) -> str:
-        return "\n".join(f"{frame} {frame.source or ''}" for frame in self.error.frames)
-
-    @property
-    def loading(self) -> bool:
-        """It failed while it read a checkpoint."""
-        return bool(re.search(_LOADING, f"{self.traceback}\n{self.error.text}"))
+    def raised_in(self, pattern: str) -> bool:
+        """Whether a library's frame in the traceback, written as `file:line in function`, matches."""
+        return _in_library(pattern, self.error.frames)
 
     @cached_property
     def main_threads(self) -> list[Thread]:
@@ -120,8 +115,8 @@ class Facts:
         return [thread for process in processes for thread in process.threads]
 
     def stands_in(self, pattern: str) -> bool:
-        """Whether a frame of some main thread, written as `file:line in function`, matches."""
-        return any(re.search(pattern, str(frame)) for thread in self.main_threads for frame in thread.frames)
+        """Like `raised_in`, but of the stacks of its main threads."""
+        return any(_in_library(pattern, thread.frames) for thread in self.main_threads)
 
     @cached_property
     def blamed(self) -> tuple[JobProcess, Thread] | None:
@@ -134,7 +129,7 @@ class Facts:
 
     def stuck_in(self, pattern: str) -> bool:
         """Like `stands_in`, but of the blamed thread alone."""
-        return bool(self.blamed and any(re.search(pattern, str(one)) for one in self.blamed[1].frames))
+        return bool(self.blamed and _in_library(pattern, self.blamed[1].frames))
 
     @property
     def waiter(self) -> tuple[JobProcess, Thread] | None:
@@ -172,7 +167,7 @@ class Facts:
         if not self.exiting:
             return False
         exiting = [main for main in self.main_threads if _is_exiting(main)]
-        joins = any(frame.function in _JOINING for main in exiting for frame in main.frames)
+        joins = any(_in_library(_JOINING, main.frames) for main in exiting)
         if not joins or not any(one.own_frame for one in self.threads if one not in exiting):
             return True
         # The stacks can't tell a stuck trainer from a helper that was left behind, so the output must.
@@ -212,12 +207,6 @@ class Facts:
         return self.observed.nan_count >= 3 or self.said(messages.NAN_STOP)
 
     @property
-    def ends_on_nan(self) -> bool:
-        """The spec lets NaN fail an attempt."""
-        watchdog = self.spec.watchdog
-        return watchdog.enabled and watchdog.nan and watchdog.action == "stop"
-
-    @property
     def tier(self) -> str | None:
         return self.evidence.tier if self.evidence else None
 
@@ -244,11 +233,16 @@ def _share(used: int | None, limit: int | None) -> float:
     return used / limit if used and limit else 0
 
 
+def _in_library(pattern: str, frames: Iterable[Frame]) -> bool:
+    """What the user calls a file or a function is no evidence, so their own frames never match."""
+    return any(not frame.own and re.search(pattern, str(frame)) for frame in frames)
+
+
 def _is_exiting(thread: Thread) -> bool:
     if not thread.frames or any(frame.function == "<module>" for frame in thread.frames):
         return False
-    if thread.frames[-1].function in _EXITING:
+    if _in_library(_EXITING, thread.frames[-1:]):
         return True
     # An exit handler has nothing beneath it, not even the module. Nor has a greenlet or a stack cut short.
-    other = any(re.search(r"runpy|gevent|eventlet|greenlet|_bootstrap", str(one)) for one in thread.frames)
+    other = _in_library(r"runpy|gevent|eventlet|greenlet|_bootstrap", thread.frames)
     return len(thread.frames) < 50 and not other

@@ -40,6 +40,7 @@ class FinalError:
     text: str = ""  # what rules match: the exception with its chain, and what followed, warnings aside
     context: str = ""  # all since the job last made progress, warnings included
     frames: tuple[Frame, ...] = ()  # innermost first
+    messages: tuple[str, ...] = ()  # the exception's own words, and those of each that led to it
     worker: str | None = None  # the thread or child process that raised it, if not the main one
     lines: tuple[str, ...] = ()  # for people
     before: str = ""  # the last ordinary line, which says how far the job got
@@ -103,6 +104,7 @@ def final_error(lines: Sequence[str], hung: bool = False, code: int | None = Non
         text="\n".join([error.headline, *filter(_is_message, following)]),
         context="\n".join(bare[min(_since_progress(bare), chain[-1].start) :]),
         frames=tuple(frame for link in chain for frame in reversed(link.frames)),
+        messages=(error.headline, *message[:3], *(link.headline for link in chain[1:])),
         worker=chain[-1].worker,
         lines=(error.headline, *message[:3]),
         before=_last_ordinary(bare[: chain[-1].start]),

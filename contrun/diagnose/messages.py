@@ -30,9 +30,7 @@ SHM = _any(
     r"Error while creating shared memory segment",
     r"/dev/shm.*No space left|No space left.*(?:/dev/shm|'/psm_)",
 )
-SHM_CODE = (
-    r"/dev/shm|shared_memory\.py|SemLock|multiprocessing/(?:heap|synchronize)\.py|_share_(?:fd|filename)"
-)
+SHM_CODE = r"multiprocessing/(?:shared_memory|heap|synchronize)\.py|torch/.* in _share_(?:fd|filename)"
 BUS_ERROR = r"\bBus error\b|\bSIGBUS\b"
 NO_SPACE = r"No space left on device|\bENOSPC\b|database or disk is full"
 QUOTA = r"Disk quota exceeded|File too large|File size limit exceeded"
@@ -130,18 +128,24 @@ CHECKPOINT_TORN = _any(
     r"PytorchStreamReader failed|failed finding central directory|unexpected EOF, expected \d+ more bytes",
     r"storage has wrong (?:byte )?size|Invalid magic number; corrupt file",
     r"Error while deserializing header|SafetensorError.*(?:incomplete|[Hh]eader)",
-    r"Unable to open table file|not an sstable|[Cc]hecksum does not match|file is too short to be an sstable",
-    r"Unable to (?:synchronously )?open file \(truncated file",  # HDF5
+    r"Unable to open table file|not an sstable|Checksum does not match: stored|too short to be an sstable",
+    r"ensure the file is an accessible `\.keras` zip file",
 )
-# These mean a bad checkpoint only when one was being loaded: data files give them too.
+# The files in which libraries read checkpoints, as frames of a traceback show them.
+CHECKPOINT_LOADER = _any(
+    r"/torch/(?:serialization\.py|distributed/checkpoint/)|/safetensors/|/accelerate/checkpointing\.py",
+    r"/tensorflow\w*/python/(?:training/(?:saver|checkpoint_\w+|py_checkpoint_reader)\.py|checkpoint/)",
+    r"/keras/(?:\w+/)*saving[/.]|/orbax/checkpoint/|/flax/(?:serialization|training/checkpoints)\.py",
+    r"/transformers/trainer\w*\.py:\d+ in (?:load_from_json|_load_\w+)$|/checkpoint_connector\.py",
+)
+# These mean a bad checkpoint only inside such a loader: data files give them too.
 UNREADABLE = _any(
     r"Unsupported operand \d+|\AOSError: \[Errno 22\] Invalid argument$",  # torch.load
     r"UnpicklingError(?!: Weights only load failed)|^EOFError(?:: Ran out of input|: No data left in file)?$",
     r"BadZip[Ff]ile|JSONDecodeError|No JSON object could be decoded|Failed to interpret file .* as a pickle",
     r"file signature not found|bad object header|DataLossError|Read (?:fewer|less) bytes than requested",
-    r"ensure the file is an accessible `\.keras` zip file",
+    r"Unable to (?:synchronously )?open file \(truncated file",  # HDF5
     r"Unpack failed: incomplete input|Failed to read all data for array",
-    r"ERROR \(.*(?:Failed to read token|Expected token|ReadToken)",  # Kaldi
 )
 NAN = _any(
     r"NanLossDuringTrainingError|Model diverged with loss = NaN|Tensor had (?:NaN|Inf)",

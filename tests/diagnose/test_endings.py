@@ -15,13 +15,13 @@ STEPS = "for step in range(1, 6): print('step', step, 'loss', 1 / step)\n"
 
 # Goes on from the newest file in exp/, and waits at each save until contrun has checkpointed it.
 TRAINER = """
-import glob, os, pickle, time
+import glob, os, time
 os.makedirs("exp", exist_ok=True)
 attempt, saves = int(os.environ["CONTRUN_ATTEMPT"]), sorted(glob.glob("exp/ckpt-*"))
 def load_checkpoint(path):
     text = open(path).read()
     if text == "damaged":
-        raise pickle.UnpicklingError("pickle data was truncated")
+        raise RuntimeError("PytorchStreamReader failed reading zip archive")
     return int(text)
 start = load_checkpoint(saves[-1]) if saves else 0
 print("starting from", start)

@@ -15,7 +15,7 @@ from contrun.diagnose.final_error import final_error
 from contrun.diagnose.rules import RULES
 from contrun.diagnose.tracebacks import log_lines
 from contrun.diagnose.words import words
-from contrun.spec.model import Code, Gpus, Resources, Spec, Watchdog
+from contrun.spec.model import Code, Gpus, Resources, Spec
 from contrun.store.outcome import Cause
 from contrun.watch.evidence import Evidence, Frame, JobProcess, Thread, Wait
 from contrun.watch.observed import Observed
@@ -40,7 +40,7 @@ def outcome(log="", code=1, spec=SPEC, **facts):
 
 
 RECORDED = {
-    "hdf5_torn": ("bad_checkpoint", "train.py:19"),
+    "hdf5_torn": ("error", "train.py:19: OSError: Unable to"),
     "safetensors_torn": ("bad_checkpoint", "train.py:17"),
     "tf1_cpu_memory": ("oom", "OOM when allocating"),
     "tf1_disk_full": ("disk_full", "/small/model"),
@@ -331,10 +331,42 @@ def test_an_oom_kill_is_the_cause_unless_the_job_outlived_it():
     assert "killed one of its processes" in outcome("", 0, oom_flag=True).warnings[0]
 
 
-def test_a_damaged_data_file_is_no_bad_checkpoint():
-    log = raised("EOFError: Ran out of input", source="rows = pickle.load(file)")
-    assert outcome(log).cause == "error"
-    assert outcome(raised("EOFError: Ran out of input", function="load_checkpoint")).cause == "bad_checkpoint"
+def test_only_a_librarys_loader_makes_an_unreadable_file_a_checkpoint():
+    message = "json.decoder.JSONDecodeError: Expecting value: line 1 column 1 (char 0)"
+    log = raised(message, function="resume_from_checkpoint", source="restore(json.load(open('data.json')))")
+    found = outcome(log, resumed=True)
+    assert (found.cause, found.detail["paths"]) == ("error", ["data.json"])
+    assert "JSONDecodeError" in found.summary and "checkpoint" not in found.summary
+    loader = '  File "/env/site-packages/transformers/trainer_callback.py", line 9, in load_from_json\n'
+    assert outcome(log.replace(message, loader + message)).cause == "bad_checkpoint"
+
+
+@pytest.mark.parametrize(
+    ("message", "source", "paths"),
+    [
+        ("OSError: [Errno 5] Input/output error: 'my exp/a.pt'", "load(path)", ["my exp/a.pt"]),
+        ("errors.DataLossError: can't open /job/m.ckpt-5: bad (io.cc:9)", "f()", ["/job/m.ckpt-5"]),
+        ("EOFError", 'load(join("exp", "last.pkl"), "rb", f"{n}.pt", r"a/b")', ["last.pkl", "a/b"]),
+        ("ValueError: 3/4 of 0.5 at http://host/a.bin", "model.load(name)", []),
+    ],
+)
+def test_the_files_that_an_error_names_are_listed(message, source, paths):
+    assert outcome("saved exp/other.pt\n" + raised(message, source=source)).detail["paths"] == paths
+
+
+def test_a_bare_signal_or_exit_code_locates_nothing():
+    echo = raised("subprocess.CalledProcessError: Command 'x' died with <Signals.SIGKILL: 9>.")
+    bare = [outcome(STEPS, 137), outcome(raised("KeyError: 1"), 137), outcome(STEPS, 3), outcome(echo)]
+    assert not any(one.located or one.detail["paths"] for one in (*bare, hung(own=())))
+    assert outcome(raised("KeyError: 1")).located and hung().located
+
+
+@pytest.mark.parametrize("name", ["pdb", "file_baton", "_shutdown", "SemLock", "shared_memory", "checkpoint"])
+def test_no_run_is_given_up_for_what_the_user_calls_things(name):
+    own = (Frame(name, f"/job/{name}.py", 5, True, f"{name}('/dev/shm')"), *OWN)
+    assert hung(own=own).rule == "hang"
+    full = raised("OSError: [Errno 28] No space left on device", function=name, source=own[0].source)
+    assert outcome(full.replace("train.py", f"{name}.py")).rule == "no_space"
 
 
 def test_exit_zero_can_hide_a_failure():
@@ -343,9 +375,13 @@ def test_exit_zero_can_hide_a_failure():
     assert "KeyError" in hidden.warnings[0] and "pipefail" in hidden.advice[0]
     assert outcome("", 0, observed=Observed(nan_sustained=True, nan_count=9)).cause == "nan"
     keras = "Batch 7: Invalid loss, terminating training\n"
-    assert outcome(keras, 0).cause == "nan"
-    allowed = outcome(keras, 0, Spec("job", "x", watchdog=Watchdog(nan=False)))
-    assert allowed.cause == "completed" and "NaN" in allowed.warnings[0]
+    for search in (outcome(keras, 0), outcome("", 0, observed=Observed(nan_count=9))):
+        assert search.cause == "completed"
+        assert search.warnings == ("the job exited with 0, but its last losses were NaN",)
+
+
+def test_advice_after_any_nan_ending_names_the_setting():
+    assert all("watchdog.nan" in " ".join(rule.advice) for rule in RULES if rule.cause == "nan")
 
 
 def test_advice_takes_the_code_again_only_if_it_was_frozen():
@@ -383,7 +419,8 @@ def test_kinds_of_hang():
         "stalled_disk": hung(wait="disk"),
         "suspended": hung(wait="stopped"),
         "hang_network": hung(wait="network"),
-        "prompt": hung(log="Overwrite exp/? [y/N] "),
+        "prompt": hung(wait="input"),
+        "question": hung(log="Overwrite exp/? [y/N] "),
         "debugger": hung(log="> /job/train.py(52)train()\n(Pdb) "),
         "wandb_login": hung(log="wandb: (1) Create a W&B account\nwandb: Enter your choice: "),
         "hang_at_exit": hung(("/usr/lib/python3.11/threading.py", "_shutdown"), own=()),
