@@ -73,9 +73,10 @@ def _health(cards: Sequence[Card], quarantines: Sequence[Quarantine]) -> Iterato
         elif card.unresponsive:
             fix = "look for Xid lines in `dmesg`; the machine may need a reboot"
             yield Finding("cards", "problem", f"{name} does not answer", fix)
-        elif card.ecc_errors:
+        elif card.needs_reset or (card.ecc_errors and card.needs_reset is None):
             fix = f"have an administrator reset it: `sudo nvidia-smi --gpu-reset -i {card.index}`"
-            yield Finding("cards", "warning", f"{name} has had uncorrected memory errors", fix)
+            what = "needs a reset" if card.needs_reset else "has had uncorrected memory errors"
+            yield Finding("cards", "warning", f"{name} {what}", fix)
         elif {"thermal", "slowdown", "brake"} & set(card.throttle):
             message = f"{name} is slowed down ({', '.join(card.throttle)})"
             yield Finding("cards", "warning", message, "check its cooling and its power supply")

@@ -12,6 +12,8 @@ UNIDENTIFIED = "unknown-"
 class CardProcess:
     pid: int  # as the host numbers it
     memory: int | None = None
+    graphics: bool = False  # it draws too: nvidia-smi's "C+G"
+    utilisation: int | None = None  # percent, lately; read only for those that draw
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Card:
     mig: bool = False  # split into slices, so only those can be used
     mig_parent: str | None = None
     mig_slot: int | None = None
+    memory_reserved: int | None = None  # kept by the driver or the host, and no part of `memory_used`
+    shares_host_memory: bool = False  # then `memory_used` is that of its processes alone
+    brand: str | None = None  # as NVIDIA_REQUIRE_CUDA spells it
+    needs_reset: bool | None = None  # by the driver's own account
 
     @property
     def identified(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from contrun.errors import ContrunError
 from contrun.gpu.cards import Card, Reading
-from contrun.gpu.compat import support
+from contrun.gpu.compat import ImageCuda, image_support
 from contrun.spec.model import Gpus
 from contrun.units import format_size
 
@@ -33,7 +33,7 @@ def named(card: Card, references: Sequence[str], reading: Reading) -> bool:
     return any(card.matches(one) or (parent is not None and parent.matches(one)) for one in references)
 
 
-def eligible(request: Gpus, cuda: str | None, reading: Reading) -> list[Card]:
+def eligible(request: Gpus, cuda: ImageCuda, reading: Reading) -> list[Card]:
     """The cards to choose from, sick ones included. Raises Impossible if they are too few."""
     need = max(request.count, 1)
     cards = _named_cards(request, reading)
@@ -46,7 +46,7 @@ def eligible(request: Gpus, cuda: str | None, reading: Reading) -> list[Card]:
             "lower `gpus.memory`",
         )
 
-    levels = [(card, support(cuda, reading.cuda, card)) for card in sized]
+    levels = [(card, image_support(cuda, reading, card)) for card in sized]
     supported = [card for card, one in levels if request.allow_unsupported or one.level != "unsupported"]
     if len(supported) < need:
         problem = next(one for _, one in levels if one.level == "unsupported")

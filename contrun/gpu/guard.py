@@ -10,10 +10,11 @@ from typing import Any
 from contrun.deadline import Background
 from contrun.errors import ContrunError
 from contrun.gpu.cards import Card, Reading
-from contrun.gpu.compat import jit_warning
-from contrun.gpu.health import HARDWARE_XIDS, LOST
+from contrun.gpu.compat import ImageCuda, jit_warning
+from contrun.gpu.health import LOST, Fault
 from contrun.gpu.leases import Lease, Leases, default_folder
 from contrun.gpu.quarantine import Quarantines
+from contrun.runtime import image
 from contrun.store.log import Log
 from contrun.store.outcome import Ending
 from contrun.supervise.context import LiveAttempt
@@ -62,8 +63,9 @@ class GpuGuard:
             return None
         if self._first is None:
             self._first = reading
-            cards = reading.among(self._attempt.gpus)
-            self._context.warn("gpu_jit", jit_warning(self._context.state.cuda, reading.cuda, cards))
+            state = self._context.state
+            cuda = ImageCuda.of(state.cuda, image.remembered(self._context.run.home, state.image))
+            self._context.warn("gpu_jit", jit_warning(cuda, reading, reading.among(self._attempt.gpus)))
         ending = self._hardware(reading, job_failed=False)
         if ending or now < self._next_look:
             return ending
@@ -103,20 +105,21 @@ class GpuGuard:
             whole = (reading.card(card.mig_parent) if card.mig_parent else None) or card
             fault = faults.get(whole.uuid) or (LOST if card.lost else None)
             if card.unresponsive and job_failed:
-                fault = fault or "it stopped answering, and the job on it failed"
+                fault = fault or Fault("it stopped answering, and the job on it failed")
             if fault is None:
                 continue
             with suppress(OSError):
-                self._quarantines.impose(whole, reading, fault, self._context.run.id)
-            if card.mig_parent and not card.lost and not job_failed:
-                # MIG contains most faults in one slice, which may well be a neighbour's.
-                self._context.warn("gpu_sick", f"GPU {whole.label} was quarantined: {fault}")
+                self._quarantines.impose(whole, reading, fault.text, self._context.run.id)
+            # MIG contains most faults in one slice, which may well be a neighbour's.
+            spared = not fault.fatal or (card.mig_parent and not card.lost)
+            if spared and not job_failed:
+                self._context.warn("gpu_sick", f"GPU {whole.label} was quarantined: {fault.text}")
             else:
-                reason = f"GPU {card.label} failed and was quarantined: {fault}"
-                endings.append(self._report("hardware", card, fault, reason))
+                reason = f"GPU {card.label} failed and was quarantined: {fault.text}"
+                endings.append(self._report("hardware", card, fault.text, reason))
         return endings[0] if endings else None
 
-    def _faults(self, reading: Reading) -> dict[str, str]:
+    def _faults(self, reading: Reading) -> dict[str, Fault]:
         """The faults that are this attempt's, which ECC errors from before it are not."""
         if self._old_ecc is None:
             # Our queue grants no card with errors that nobody released, but Slurm may.
@@ -149,11 +152,11 @@ class GpuGuard:
         return Ending("gpu_fault", reason, detail)
 
     def _record_xids(self, reading: Reading) -> None:
-        """An application's Xids are evidence for `why`, and nothing more."""
+        """Every Xid is evidence for `why`, whatever else comes of it."""
         own = {card.mig_parent or card.uuid for card in reading.among(self._attempt.gpus)}
         for xid in reading.xids:
             new = xid.at >= self._began and (xid.uuid, xid.number) not in self._xids
-            if new and xid.uuid in own and xid.number not in HARDWARE_XIDS:
+            if new and xid.uuid in own:
                 self._xids.add((xid.uuid, xid.number))
                 with suppress(OSError):
                     self._context.record("xid", number=self._attempt.number, gpu=xid.uuid, xid=xid.number)

@@ -75,6 +75,12 @@ def release(reference: str) -> list[str]:
             f"GPU {card.label} is still lost",
             "check its power and seating, reboot the machine, and release it then",
         )
+    if card.needs_reset:
+        raise ContrunError(
+            f"the driver still asks for a reset of GPU {card.label}",
+            f"have an administrator run `sudo nvidia-smi --gpu-reset -i {card.index}` or reboot, "
+            "and release it then",
+        )
     quarantines.release(card)
     return [f"GPU {card.label} ({card.uuid}) is back in service"]
 

@@ -9,14 +9,16 @@ from functools import lru_cache
 
 from contrun.gpu.board import Notice
 from contrun.gpu.cards import Card, CardProcess, Reading
+from contrun.gpu.health import Fault
 from contrun.gpu.leases import Lease
 from contrun.gpu.quarantine import Quarantine
 from contrun.machine import process_stat
 from contrun.text import printable
 from contrun.units import format_size
 
-# Parts of a desktop that open a compute context, named as /proc/PID/comm cuts them.
-_DESKTOP = ("Xorg", "Xwayland", "gnome-shell", "gnome-remote-de", "kwin_wayland", "kwin_x11")
+# All that a desktop's programs may have of a card between them. A simulator that renders takes more.
+_DESKTOP_PROGRAM_MEMORY, _DESKTOP_MEMORY = 1 << 30, 2 << 30
+_DESKTOP_USE = 30  # percent
 
 
 @lru_cache(maxsize=256)
@@ -84,8 +86,11 @@ class Occupancy:
             return 0
         declared = sum(max(one.memory or 0, one.lease.memory or 0) for one in self.holders if one.lease)
         used = card.memory_used or 0
-        overhead = 0 if card.processes is None else used - sum(one.memory or 0 for one in card.processes)
-        return max((card.memory_total or 0) - max(declared + max(overhead, 0), used), 0)
+        desktop = _desktop(card, card.processes or ())
+        jobs = sum(one.memory or 0 for one in card.processes or () if one not in desktop)
+        overhead = 0 if card.processes is None else used - jobs
+        usable = (card.memory_total or 0) - (card.memory_reserved or 0)
+        return max(usable - max(declared + max(overhead, 0), used), 0)
 
     def __str__(self) -> str:
         if self.problem:
@@ -101,7 +106,7 @@ def survey(
     reading: Reading,
     leases: Sequence[Notice[Lease]],
     quarantines: Sequence[Notice[Quarantine]] = (),
-    faults: Mapping[str, str] | None = None,
+    faults: Mapping[str, Fault] | None = None,
 ) -> list[Occupancy]:
     found = []
     for card in reading.cards:
@@ -109,28 +114,39 @@ def survey(
         quarantine = next((one for one in quarantines if one.body.uuid in own), None)
         fault = (faults or {}).get(card.mig_parent or card.uuid)
         holders = () if card.mig else _holders(card, [one for one in leases if card.uuid in one.body.gpus])
-        found.append(Occupancy(card, holders, quarantine, fault))
+        found.append(Occupancy(card, holders, quarantine, fault.text if fault else None))
     return found
 
 
 def _holders(card: Card, leases: Sequence[Notice[Lease]]) -> tuple[Holder, ...]:
     memory: dict[str, int] = {}
-    strangers = []
+    others = []
     for process in card.processes or ():
-        owner = next((one for one in leases if _belongs(process.pid, one.body)), None)
-        if owner:
+        if owner := next((one for one in leases if _belongs(process.pid, one.body)), None):
             memory[owner.name] = memory.get(owner.name, 0) + (process.memory or 0)
-            continue
-        stranger = _stranger(process)
-        # On a leased card, a process that we can't see (hidepid) is most likely the run's own.
-        if stranger.command not in _DESKTOP and (stranger.user or not leases):
-            strangers.append(stranger)
+        else:
+            others.append(process)
+    desktop = _desktop(card, others)
+    strangers = [_stranger(process) for process in others if process not in desktop]
+    # On a leased card, a process that we can't see (hidepid) is most likely the run's own.
+    strangers = [one for one in strangers if one.user or not leases]
     if not leases and not card.processes and _used_unlisted(card):
         strangers.append(Holder(None, memory=card.memory_used))
     return (
         *(Holder(user_name(one.uid), one.body, memory=memory.get(one.name)) for one in leases),
         *strangers,
     )
+
+
+def _desktop(card: Card, processes: Sequence[CardProcess]) -> list[CardProcess]:
+    """Those that draw, and between them hold little and do little, as a browser or a file manager does."""
+    drawing = [one for one in processes if one.graphics and (one.memory or 0) <= _DESKTOP_PROGRAM_MEMORY]
+    memory, use = sum(one.memory or 0 for one in drawing), sum(one.utilisation or 0 for one in drawing)
+    if len(drawing) == len(card.processes or ()):
+        # With nothing else on the card, its own figures stand in for any that the driver hides.
+        memory = card.memory_used or 0 if any(one.memory is None for one in drawing) else memory
+        use = card.utilisation or 0 if any(one.utilisation is None for one in drawing) else use
+    return drawing if memory <= _DESKTOP_MEMORY and use < _DESKTOP_USE else []
 
 
 def _used_unlisted(card: Card) -> bool:

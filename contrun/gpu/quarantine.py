@@ -1,12 +1,13 @@
 """Cards that no run of any user is given until somebody releases them."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from contrun.gpu.board import Board, Notice
 from contrun.gpu.cards import Card, Reading
-from contrun.gpu.health import fault
+from contrun.gpu.health import Fault, contained, fault
 
 
 @dataclass(frozen=True)
@@ -58,19 +59,26 @@ class Quarantines:
         for name in [one.name for one in notices if one.mine] + [one.name for one in earlier]:
             self._board.remove(name)
 
-    def faults(self, reading: Reading) -> dict[str, str]:
+    def faults(self, reading: Reading) -> dict[str, Fault]:
         """The sick among a reading's whole cards, leaving out what was known when a card was released."""
-        suspects = [card for card in reading.cards if not card.mig_parent and fault(card, reading.xids)]
+        whole = (card for card in reading.cards if not card.mig_parent)
+        suspects = [card for card in whole if card.ecc_errors or fault(card, reading.xids)]
         releases = [one for one in self._board.read(Release) if one.this_boot] if suspects else []
         found = {}
         for card in suspects:
             own = [one for one in releases if one.body.uuid == card.uuid]
             last = max(own, key=lambda one: one.posted, default=None)
             released = last.posted if last and last.posted <= time.monotonic() else 0
+            if reading.taken < released:
+                continue
             xids = [xid for xid in reading.xids if xid.at >= released]
-            reason = fault(card, xids, last.body.ecc_errors if last else 0)
-            if reason and reading.taken >= released:
-                found[card.uuid] = reason
+            accepted = last.body.ecc_errors if last else 0
+            if sick := fault(card, xids, accepted):
+                found[card.uuid] = sick
+            elif card.needs_reset is None and (card.ecc_errors or 0) > accepted and contained(card, xids):
+                # Only those who were listening heard the Xid. Everybody else will see just the count.
+                with suppress(OSError):
+                    self._board.post(Release(card.uuid, ecc_errors=card.ecc_errors or 0))
         return found
 
 

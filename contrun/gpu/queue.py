@@ -10,8 +10,9 @@ from pathlib import Path
 
 from contrun.gpu.board import Notice
 from contrun.gpu.cards import Card, Reading
-from contrun.gpu.compat import jit_warning, support
+from contrun.gpu.compat import ImageCuda, image_support, jit_warning
 from contrun.gpu.eligibility import Impossible, Unsupported, WrongMode, eligible, named, plural
+from contrun.gpu.health import Fault
 from contrun.gpu.leases import Lease, Leases
 from contrun.gpu.occupancy import Occupancy, survey, user_name
 from contrun.gpu.placement import Demand, Placement, Slot, in_turn, place
@@ -32,7 +33,7 @@ class Request:
     """All that placement knows of a run. Runs with equal requests form a line, of which one is tried."""
 
     gpus: Gpus
-    cuda: str | None = None
+    cuda: ImageCuda = field(default_factory=ImageCuda)
     avoid: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()
 
@@ -115,7 +116,7 @@ class GpuQueue:
             if self._claim(request, placed[request][0], cards):
                 run, granted = lines[request].popleft().run, placed[request][0].cards
                 outcome.grants[run] = granted
-                if caution := jit_warning(request.cuda, reading.cuda, reading.among(granted)):
+                if caution := jit_warning(request.cuda, reading, reading.among(granted)):
                     outcome.cautions[run] = caution
                 if not lines[request]:
                     del lines[request]
@@ -124,7 +125,7 @@ class GpuQueue:
             leases = self._leases(lines, running)
         for request, (_, reason) in placed.items():
             outcome.wait(lines[request], reason)
-            cautions = [jit_warning(request.cuda, reading.cuda, [card]) for card in pools[request]]
+            cautions = [jit_warning(request.cuda, reading, [card]) for card in pools[request]]
             if cautions[0] and all(cautions):
                 outcome.cautions.update((ticket.run, cautions[0]) for ticket in lines[request])
 
@@ -145,11 +146,11 @@ class GpuQueue:
             self._probe.fresh(0.25)
         return self._probe.latest()
 
-    def _quarantine_the_sick(self, reading: Reading) -> dict[str, str]:
+    def _quarantine_the_sick(self, reading: Reading) -> dict[str, Fault]:
         faults = self._quarantines.faults(reading)
         for card in reading.among(faults):
             if card.identified:
-                self._quarantines.impose(card, reading, faults[card.uuid])
+                self._quarantines.impose(card, reading, faults[card.uuid].text)
         return faults
 
     def _place(
@@ -232,7 +233,7 @@ def _demand(
     pool = others if len(others) >= count else pool
 
     def merit(card: Card) -> tuple[bool, bool, bool, int]:
-        level = support(request.cuda, reading.cuda, card).level
+        level = image_support(request.cuda, reading, card).level
         unnamed = not named(card, gpus.prefer, reading)
         doubt = {"jit": 1, "unsupported": 2}.get(level, 0)
         return card.uuid in request.avoid, card.uuid not in request.prefer, unnamed, doubt

@@ -22,7 +22,16 @@ _BACKGROUND_SECONDS = 30.0
 _LOST = (15, 16)  # GPU_IS_LOST, RESET_REQUIRED
 _THROTTLES = {"power": 0x04, "thermal": 0x60, "slowdown": 0x08, "brake": 0x80}
 _MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
+_BRANDS = {
+    **dict(enumerate(("unknown", "quadro", "tesla", "nvs", "grid", "geforce", "titan"))),
+    **dict(enumerate(("vapps", "vpc", "vcs", "vws", "cloudgaming", "quadrortx", "nvidiartx"), 7)),
+    **dict(enumerate(("nvidia", "geforcertx", "titanrtx"), 14)),
+}
 _MAX_PID = 1 << 22
+_UNSUPPORTED, _NOT_FOUND = 3, 6
+_RECOVERY_ACTION = 230  # a field, which drivers before 560 or so don't have
+_RESETS = (1, 2, 4, 6, 7)  # the actions that reset the card, its bus or the machine
+_USE_SECONDS = 5
 
 nvml: Any = None
 
@@ -39,25 +48,80 @@ def ask(name: str, *arguments: Any, fatal: tuple[int, ...] = _LOST) -> Any:
     return None
 
 
+def _listed(kind: str, handle: Any) -> Any:
+    found = (ask(f"nvmlDeviceGet{kind}RunningProcesses{version}", handle) for version in ("_v3", "_v2"))
+    return next((one for one in found if one is not None), None)
+
+
+def _recent_use(handle: Any) -> dict[int, int] | None:
+    """The percentage for each process that used the card lately. None if the card keeps no such figures."""
+    since = int((time.time() - _USE_SECONDS) * 1e6)
+    try:
+        samples = ask("nvmlDeviceGetProcessUtilization", handle, since, fatal=(_NOT_FOUND,))
+    except nvml.NVMLError:
+        return {}
+    if samples is None:
+        return None
+    return {one.pid: one.smUtil for one in sorted(samples, key=lambda one: one.smUtil)}
+
+
 def _processes(handle: Any) -> list[Data] | None:
-    for version in ("_v3", "_v2"):
-        found = ask("nvmlDeviceGetComputeRunningProcesses" + version, handle)
-        if found is not None:
-            # Some drivers lay the list out differently, which garbles all but its length and first entry.
-            return [
-                {"pid": one.pid, "memory": one.usedGpuMemory} if one.pid <= _MAX_PID else {"pid": 0}
-                for one in found
-            ]
-    return None
+    listed = _listed("Compute", handle)
+    if not listed:
+        return None if listed is None else []
+    drawing = {one.pid for one in _listed("Graphics", handle) or ()} & {one.pid for one in listed}
+    use = _recent_use(handle) if drawing else None
+    found: list[Data] = []
+    for one in listed:
+        # Some drivers lay the list out differently, which garbles all but its length and first entry.
+        found.append({"pid": one.pid, "memory": one.usedGpuMemory} if one.pid <= _MAX_PID else {"pid": 0})
+        if found[-1]["pid"] and one.pid in drawing:
+            found[-1].update(graphics=True, utilisation=None if use is None else use.get(one.pid, 0))
+    return found
 
 
 def _occupancy(handle: Any) -> Data:
-    memory = ask("nvmlDeviceGetMemoryInfo", handle)
+    # The first version of this call counts what the driver keeps for itself as used.
+    memory = ask("nvmlDeviceGetMemoryInfo", handle, nvml.nvmlMemory_v2)
+    memory = memory or ask("nvmlDeviceGetMemoryInfo", handle)
     return {
         "memory_total": memory and memory.total,
         "memory_used": memory and memory.used,
+        "memory_reserved": getattr(memory, "reserved", None),
         "processes": _processes(handle),
     }
+
+
+def _has_no_memory(handle: Any) -> bool:
+    try:
+        ask("nvmlDeviceGetMemoryInfo", handle, fatal=(_UNSUPPORTED,))
+    except nvml.NVMLError:
+        return True
+    return False
+
+
+def _shared_with_host(handle: Any, card: Data) -> Data:
+    """Corrections for a card in whose memory the host also keeps its own pages and its file cache."""
+    used = sum(one.get("memory") or 0 for one in card["processes"] or ())
+    if card["memory_total"] is not None:
+        is_numa_node = ask("nvmlDeviceGetNumaNodeId", handle) is not None  # as a GH200 is
+        return {"shares_host_memory": True, "memory_used": used} if is_numa_node else {}
+    if card["processes"] is None or not _has_no_memory(handle):
+        return {}
+    with open("/proc/meminfo") as file:
+        host = {name: int(size) << 10 for name, size, *_ in map(str.split, file)}
+    return {
+        "shares_host_memory": True,
+        "memory_total": host["MemTotal:"],
+        "memory_used": used,
+        "memory_reserved": max(host["MemTotal:"] - host["MemAvailable:"] - used, 0),
+        "memory_utilisation": None,  # a GB10 reports 0 whatever it does
+    }
+
+
+def _needs_reset(handle: Any) -> bool | None:
+    fields = ask("nvmlDeviceGetFieldValues", handle, [_RECOVERY_ACTION])
+    return fields[0].value.uiVal in _RESETS if fields and not fields[0].nvmlReturn else None
 
 
 def _metrics(handle: Any) -> Data:
@@ -82,6 +146,7 @@ def _metrics(handle: Any) -> Data:
             nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
             nvml.NVML_VOLATILE_ECC,
         ),
+        "needs_reset": _needs_reset(handle),
         "mig": bool(mig and mig[0]),
     }
 
@@ -178,10 +243,12 @@ class Device:
                 self.identity = {**self.identity, "uuid": uuid}
                 self.identity["name"] = ask("nvmlDeviceGetName", handle) or ""
                 self.identity["capability"] = ask("nvmlDeviceGetCudaComputeCapability", handle)
+                self.identity["brand"] = _BRANDS.get(ask("nvmlDeviceGetBrand", handle))
             self._events.watch(handle, uuid)
             card = {**self.identity, **_occupancy(handle), **_metrics(handle)}
             if card["memory_total"] is None and card["temperature"] is None:
                 ask("nvmlDeviceGetMemoryInfo", handle, fatal=(*_LOST, nvml.NVML_ERROR_UNKNOWN))
+            card |= _shared_with_host(handle, card)
             self.identity["mig"] = card["mig"]
             return [card, *self._slices(handle, card)]
         except nvml.NVMLError as error:

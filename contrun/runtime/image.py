@@ -5,12 +5,15 @@ import re
 import tarfile
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from contrun.errors import ContrunError
 from contrun.records import from_data, to_data
-from contrun.runtime import sidecar
+from contrun.runtime import frameworks, sidecar
 from contrun.runtime.engine import answering, client, explanation
+from contrun.runtime.frameworks import Framework
 from contrun.store.durable import read_json, write_json
 from contrun.store.home import Home
 
@@ -25,6 +28,7 @@ class Image:
     has_shell: bool = True
     passwd: str = ""
     group: str = ""
+    frameworks: tuple[Framework, ...] | None = None  # None until a run with GPUs has had them asked
 
     @property
     def cuda(self) -> str | None:
@@ -33,8 +37,11 @@ class Image:
         return self.env.get("CUDA_VERSION") or (required[1] if required else None)
 
 
-def find(home: Home, endpoint: str | None, reference: str) -> Image | None:
-    """The image that a tag or id names now, or None if the engine doesn't have it."""
+def find(home: Home, endpoint: str | None, reference: str, for_gpus: bool = False) -> Image | None:
+    """The image that a tag or id names now, or None if the engine doesn't have it.
+
+    `for_gpus` also asks its frameworks which cards they run on, which takes some seconds the first time.
+    """
     from docker.errors import APIError, NotFound
 
     try:
@@ -47,14 +54,24 @@ def find(home: Home, endpoint: str | None, reference: str) -> Image | None:
             f"the engine refuses the image name {reference!r}: {explanation(error)}",
             "write it as NAME:TAG in lower case, such as pytorch/pytorch:latest",
         ) from error
-    if known := remembered(home, found["Id"]):
-        return known
+    known = remembered(home, found["Id"])
+    image = known or _examine(home, endpoint, found)
+    if for_gpus and image.frameworks is None and image.has_shell:
+        image = replace(image, frameworks=frameworks.ask(endpoint, image.id, home.path))
+    if image != known:
+        with suppress(OSError):
+            _cached(home, image.id).parent.mkdir(exist_ok=True)
+            write_json(_cached(home, image.id), to_data(image), sync=False)
+    return image
+
+
+def _examine(home: Home, endpoint: str | None, found: Mapping[str, Any]) -> Image:
     config = found.get("Config") or {}
     with sidecar.created(endpoint, found["Id"], ["true"], sidecar.labels(home.path)) as container:
         shell, passwd, group = (
             _read(endpoint, container, one) for one in ("/bin/sh", "/etc/passwd", "/etc/group")
         )
-    image = Image(
+    return Image(
         id=found["Id"],
         entrypoint=tuple(config.get("Entrypoint") or ()),
         workdir=config.get("WorkingDir") or "",
@@ -64,15 +81,15 @@ def find(home: Home, endpoint: str | None, reference: str) -> Image | None:
         passwd=(passwd or b"").decode(errors="replace"),
         group=(group or b"").decode(errors="replace"),
     )
-    with suppress(OSError):
-        (home.path / "cache" / "images").mkdir(exist_ok=True)
-        write_json(home.path / "cache" / "images" / image.id.replace(":", "-"), to_data(image), sync=False)
-    return image
 
 
-def remembered(home: Home, image_id: str) -> Image | None:
+def _cached(home: Home, image_id: str) -> Path:
+    return home.path / "cache" / "images" / image_id.replace(":", "-")
+
+
+def remembered(home: Home, image_id: str | None) -> Image | None:
     """What `find` learned earlier, without a call to the engine."""
-    data = read_json(home.path / "cache" / "images" / image_id.replace(":", "-"))
+    data = read_json(_cached(home, image_id)) if image_id else None
     return from_data(Image, data) if data else None
 
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from contrun.errors import ContrunError
 from contrun.gpu.cards import Reading
+from contrun.gpu.compat import ImageCuda
 from contrun.gpu.eligibility import check_references, eligible
 from contrun.gpu.leases import Lease
 from contrun.gpu.queue import GpuQueue, Lines, Request, Ticket
 from contrun.gpu.queue import Outcome as Outcome
+from contrun.runtime.image import Image
 from contrun.spec.model import Spec
 from contrun.units import format_size
 
@@ -29,6 +31,7 @@ class Waiting:
     cuda: str | None = None  # the image's CUDA version
     avoid: tuple[str, ...] = ()  # passed over, unless too few other cards are in service
     prefer: tuple[str, ...] = ()
+    image: Image | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def refuse_impossible(spec: Spec, reading: Reading | None) -> None:
         raise ContrunError(f"the spec asks for a GPU, but {reading.error.message}", reading.error.fix)
     if reading.cards:
         check_references(spec.gpus.exclude, reading, "gpus.exclude")
-    eligible(spec.gpus, None, reading)
+    eligible(spec.gpus, ImageCuda(), reading)
 
 
 class Admission:
@@ -109,14 +112,11 @@ def _lines(queue: Sequence[Waiting]) -> Lines:
     last, line = None, deque[Ticket]()
     for position, run in enumerate(queue):
         if run.spec.gpus.wanted:
-            key = (run.spec.gpus, run.cuda, run.avoid, run.prefer)
+            key = (run.spec.gpus, run.cuda, run.avoid, run.prefer, run.image and run.image.id)
             if key != last:
-                last, line = (
-                    key,
-                    lines.setdefault(
-                        Request(run.spec.gpus, run.cuda, tuple(run.avoid), tuple(run.prefer)), deque()
-                    ),
-                )
+                cuda = ImageCuda.of(run.cuda, run.image)
+                request = Request(run.spec.gpus, cuda, tuple(run.avoid), tuple(run.prefer))
+                last, line = key, lines.setdefault(request, deque())
             line.append(Ticket(run.id, run.name, position))
     return lines
 

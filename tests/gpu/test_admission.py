@@ -13,12 +13,15 @@ from contrun.errors import ContrunError
 from contrun.gpu import inventory, probe, turns
 from contrun.gpu.board import Board
 from contrun.gpu.leases import Lease, Leases
+from contrun.gpu.occupancy import survey
 from contrun.gpu.placement import Demand
 from contrun.machine import Process
+from contrun.runtime.frameworks import Framework
+from contrun.runtime.image import Image
 from contrun.spec.model import Gpus, Resources, Slurm, Spec
 from contrun.supervise.admission import Admission, Running, Waiting, refuse_impossible
 from tests.gpu.jobs import samplers
-from tests.rig.nvml import GB, MISMATCH, NOT_LOADED
+from tests.rig.nvml import GB, MISMATCH, NOT_LOADED, UNSUPPORTED
 from tests.rig.polling import PATIENCE, eventually
 
 CPUS = len(os.sched_getaffinity(0))
@@ -32,9 +35,9 @@ class Dispatcher:
         self.waiting, self.running, self.refusals, self.reasons = {}, {}, {}, {}
         self._clock = itertools.count()
 
-    def submit(self, run, count=1, *, cuda=None, avoid=(), spec=None, **gpus):
+    def submit(self, run, count=1, *, cuda=None, avoid=(), spec=None, image=None, **gpus):
         spec = Spec(run, "true", gpus=Gpus(count, **gpus), **spec or {})
-        self.waiting[run] = Waiting(run, run, spec, next(self._clock), cuda, avoid)
+        self.waiting[run] = Waiting(run, run, spec, next(self._clock), cuda, avoid, image=image)
 
     def end(self, *runs):
         for run in runs:
@@ -97,22 +100,57 @@ def test_a_large_request_gathers_cards_and_takes_all_or_none(queue):
     assert queue.admit() == {"large": [0, 1, 2, 3]}
 
 
-def test_a_strangers_process_makes_a_card_busy_but_a_desktop_does_not(nvml, queue, tmp_path):
-    (tmp_path / "gnome-shell").symlink_to("/bin/cat")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen([tmp_path / "gnome-shell"], **pipes) as desktop:
-        desktop.stdin.write(b"\n")
-        desktop.stdout.read(1)  # by now /proc shows its name
-        nvml.occupy(0)
-        nvml.set(1, memory_used=700 << 20, utilisation=9)
-        nvml.occupy(2, desktop.pid, 100 << 20)
-        nvml.set(3, processes=None, memory_used=6 * GB)
-        queue.submit("large", 4)
-        for run in "abc":
-            queue.submit(run)
-        assert queue.admit() == {"a": [2], "b": [1]}
+def test_a_strangers_process_makes_a_card_busy_but_a_desktop_does_not(nvml, queue):
+    nvml.occupy(0, memory=100 << 20)
+    nvml.set(1, utilisation=9)
+    nvml.occupy(1, 1, 700 << 20, kind="G")
+    nvml.occupy(2, 1, 100 << 20, kind="C+G", utilisation=4)
+    nvml.set(3, processes=None, memory_used=6 * GB)
+    queue.submit("large", 4)
+    for run in "abc":
+        queue.submit(run)
+    assert queue.admit() == {"a": [2], "b": [1]}
     assert f"GPU 0 is held by process {os.getpid()} (" in queue.reasons["c"]
     assert "GPU 3 is held by a process that NVML doesn't list" in queue.reasons["c"]
+
+
+def test_a_program_that_draws_holds_its_card_once_it_takes_much_or_does_much(nvml):
+    nvml.reset(6)
+    nvml.occupy(0, 1, 3 * GB, kind="C+G")
+    nvml.occupy(1, 1, 600 << 20, kind="C+G", utilisation=70)
+    for worker in range(1, 6):
+        nvml.occupy(2, worker, 600 << 20, kind="C+G")
+        nvml.occupy(3, worker, 90 << 20, kind="C+G")
+    for index, use in ((4, 80), (5, 3)):
+        nvml.occupy(index, 1, 600 << 20, kind="C+G")
+        nvml.set(index, utilisation=use)
+        nvml.fail(index, UNSUPPORTED, "nvmlDeviceGetProcessUtilization")
+    assert [len(one.holders) for one in survey(probe.read(PATIENCE), [])] == [1, 1, 5, 0, 1, 0]
+
+
+def test_what_the_driver_and_a_desktop_keep_is_no_room_for_sharing(nvml, queue):
+    nvml.reset(1, memory_reserved=GB)
+    nvml.occupy(0, 1, GB, kind="C+G")
+    for run in "abc":
+        queue.submit(run, share=True, memory=int(3.2 * GB))
+    assert queue.admit() == {"a": [0], "b": [0]}
+
+
+def test_the_hosts_use_of_memory_that_a_card_shares_with_it_holds_no_card(nvml, queue):
+    nvml.reset(2)
+    nvml.set(0, numa_node=1, memory_used=9 * GB)  # a GH200, with the file cache in it
+    nvml.set(1, memory_total=None)  # a GB10
+    host = psutil.virtual_memory().total
+    queue.submit("whole", ids=("0",))
+    queue.submit("too large", ids=("1",), memory=host + GB)
+    for run in "ab":
+        queue.submit(run, share=True, memory=1 << 20)
+    queue.submit("beside the host", share=True, memory=host - (4 << 20))
+    assert queue.admit() == {"whole": [0], "a": [1], "b": [1]}
+    assert "lower `gpus.memory`" in queue.refusals["too large"][1]
+    nvml.occupy(1, 1, 5 << 20)
+    card = probe.read(PATIENCE).cards[1]
+    assert (card.memory_total, card.memory_used, card.memory_utilisation) == (host, 5 << 20, None)
 
 
 def test_a_process_that_outstays_its_lease_does_not_cost_a_large_request_its_turn(nvml, queue):
@@ -200,6 +238,32 @@ def test_native_cards_come_first_and_unsupported_ones_only_on_request(nvml, queu
     assert queue.admit() == {"native": [1], "jit": [0], "insists": [2]}
     cause, reason = queue.refusals["too new"]
     assert cause == "gpu_unsupported" and "upgrade the NVIDIA driver" in reason
+
+
+def test_an_image_goes_to_the_cards_that_it_says_it_runs_on(nvml, queue):
+    nvml.reset(3, capability=(12, 0))
+    nvml.set(1, capability=(8, 6))
+    nvml.set(2, capability=(9, 0), brand="nvidia")
+    forward = Image("a", env={"NVIDIA_REQUIRE_CUDA": "cuda>=13.0 brand=nvidia,driver>=535,driver<536"})
+    queue.submit("forward", cuda="13.0", image=forward)
+    queue.submit("torch", image=Image("b", frameworks=(Framework("PyTorch", "12.6", ("sm_80", "sm_90")),)))
+    queue.submit("old torch", image=Image("c", frameworks=(Framework("PyTorch", "10.2", ("sm_75",)),)))
+    assert queue.admit() == {"forward": [2], "torch": [1]}
+    assert queue.refusals["old torch"][0] == "gpu_unsupported"
+
+
+def test_the_drivers_own_call_for_a_reset_keeps_a_card_out_until_it_has_had_one(nvml, queue):
+    nvml.reset(2, needs_reset=False)
+    nvml.set(0, needs_reset=True)
+    nvml.set(1, ecc_errors=1)
+    for run in "ab":
+        queue.submit(run)
+    assert queue.admit() == {"a": [1]} and "its driver asks for a reset" in queue.reasons["b"]
+    with pytest.raises(ContrunError, match="still asks for a reset"):
+        inventory.release("0")
+    nvml.set(0, needs_reset=False)
+    inventory.release("0")
+    assert eventually(queue.admit) == {"b": [0]}
 
 
 def test_sick_cards_are_quarantined_and_stay_so_until_released(nvml, queue):

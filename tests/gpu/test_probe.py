@@ -38,9 +38,9 @@ def test_every_metric_comes_through_the_real_binding(nvml):
 
 @pytest.mark.parametrize("code", [UNSUPPORTED, MISSING, NO_PERMISSION])
 def test_any_metric_may_be_missing(nvml, code):
-    calls = """Name CudaComputeCapability MemoryInfo UtilizationRates Temperature PowerUsage
-        EnforcedPowerLimit CurrentClocksThrottleReasons ComputeMode PersistenceMode TotalEccErrors MigMode
-        ComputeRunningProcesses_v3 ComputeRunningProcesses_v2"""
+    calls = """Name Brand CudaComputeCapability MemoryInfo MemoryInfo_v2 UtilizationRates
+        Temperature PowerUsage EnforcedPowerLimit CurrentClocksThrottleReasons ComputeMode PersistenceMode
+        TotalEccErrors MigMode ComputeRunningProcesses_v3 ComputeRunningProcesses_v2"""
     for call in calls.split():
         nvml.fail(0, code, f"nvmlDeviceGet{call}")
     nvml.fail(None, code, "nvmlEventSetCreate")

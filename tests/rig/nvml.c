@@ -12,10 +12,14 @@
 #include <unistd.h>
 
 enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10, HANG = -1 };
+enum { COMPUTE = 1, GRAPHICS = 2 };
 enum { SYSTEM = -1, SLICES = 100 }; /* slice s of card c is device (c + 1) * SLICES + s */
 
 typedef unsigned long long u64;
 typedef struct { unsigned pid; u64 memory; unsigned instance, compute_instance; } process;
+typedef struct { unsigned pid; u64 time; unsigned use, memory, encoder, decoder; } process_use;
+typedef struct { unsigned id, scope; long long time, latency; unsigned type, status; u64 value; } field_value;
+typedef struct { unsigned version; u64 total, reserved, free, used; } memory_v2;
 typedef struct { void *device; u64 type, data; unsigned instance, compute_instance; } event;
 
 static __thread char state[1 << 16];
@@ -93,6 +97,8 @@ GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned, "power_limit")
 GETTER(nvmlDeviceGetCurrentClocksThrottleReasons, u64, "throttle")
 GETTER(nvmlDeviceGetComputeMode, unsigned, "compute_mode")
 GETTER(nvmlDeviceGetPersistenceMode, unsigned, "persistence")
+GETTER(nvmlDeviceGetBrand, unsigned, "brand")
+GETTER(nvmlDeviceGetNumaNodeId, unsigned, "numa_node")
 GETTER(nvmlDeviceGetMaxMigDeviceCount, unsigned, "slices")
 
 int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor) {
@@ -133,45 +139,79 @@ int nvmlDeviceGetMigDeviceHandleByIndex(void *handle, unsigned slot, void **out)
     return field(slice, "uuid") ? OK : NOT_FOUND;
 }
 
+int nvmlDeviceGetFieldValues(void *handle, int count, field_value *out) {
+    CHECK(DEVICE);
+    for (; count--; out++) {
+        out->status = out->id == 230 && field(DEVICE, "needs_reset") ? OK : UNSUPPORTED;
+        out->value = number(DEVICE, "needs_reset");
+    }
+    return OK;
+}
+
 /* As in the real driver, a process leaves the list when it exits, unless it was set to linger. */
-static unsigned list(int device, process out[256]) {
-    unsigned count = 0, pid, linger;
+static unsigned list(int device, unsigned kinds, process out[256], unsigned uses[256]) {
+    unsigned count = 0, pid, linger, kind, use;
     u64 memory;
     int used;
     for (char *at = field(device, "processes"); at && *at != '\n' && count < 256; at += used) {
-        if (sscanf(at, "%u:%llu:%u,%n", &pid, &memory, &linger, &used) < 3) break;
-        if (linger || !kill(pid, 0) || errno == EPERM) out[count++] = (process){pid, memory, -1, -1};
+        if (sscanf(at, "%u:%llu:%u:%u:%u,%n", &pid, &memory, &linger, &kind, &use, &used) < 5) break;
+        if (!(kind & kinds) || !(linger || !kill(pid, 0) || errno == EPERM)) continue;
+        if (uses) uses[count] = use;
+        out[count++] = (process){pid, memory, -1, -1};
     }
     return count;
 }
 
-static int processes(int device, unsigned *count, process *out) {
+static int processes(int device, unsigned kinds, unsigned *count, process *out) {
     process found[256];
     unsigned room = *count;
-    *count = list(device, found);
+    *count = list(device, kinds, found, NULL);
     if (*count > room) return TOO_SMALL;
     if (*count) memcpy(out, found, *count * sizeof *out);
     return OK;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, process *out) {
+#define LISTER(name, kinds) \
+    int name(void *handle, unsigned *count, process *out) { NEED("processes"); return processes(DEVICE, kinds, count, out); }
+
+LISTER(nvmlDeviceGetComputeRunningProcesses_v3, COMPUTE)
+LISTER(nvmlDeviceGetComputeRunningProcesses_v2, COMPUTE)
+LISTER(nvmlDeviceGetGraphicsRunningProcesses_v3, GRAPHICS)
+LISTER(nvmlDeviceGetGraphicsRunningProcesses_v2, GRAPHICS)
+
+/* Only processes that used the card have a sample. */
+int nvmlDeviceGetProcessUtilization(void *handle, process_use *out, unsigned *count, u64 since) {
     NEED("processes");
-    return processes(DEVICE, count, out);
+    if (!out) return *count = 256, TOO_SMALL;
+    process found[256];
+    unsigned uses[256];
+    *count = 0;
+    for (unsigned left = list(DEVICE, COMPUTE | GRAPHICS, found, uses); left--;)
+        if (uses[left]) out[(*count)++] = (process_use){found[left].pid, since + 1, uses[left]};
+    return *count ? OK : NOT_FOUND;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v2(void *handle, unsigned *count, process *out) {
-    NEED("processes");
-    return processes(DEVICE, count, out);
+static memory_v2 memory(int device) {
+    process found[256];
+    memory_v2 of = {0, number(device, "memory_total"), number(device, "memory_reserved"), 0, number(device, "memory_used")};
+    for (unsigned left = list(device, COMPUTE | GRAPHICS, found, NULL); left--;) of.used += found[left].memory;
+    of.free = of.used + of.reserved < of.total ? of.total - of.used - of.reserved : 0;
+    return of;
 }
 
+int nvmlDeviceGetMemoryInfo_v2(void *handle, memory_v2 *out) {
+    NEED("memory_total");
+    *out = memory(DEVICE);
+    return OK;
+}
+
+/* This version counts the driver's own memory as used. */
 int nvmlDeviceGetMemoryInfo(void *handle, u64 out[3]) {
     NEED("memory_total");
-    process found[256];
-    u64 used = number(DEVICE, "memory_used");
-    for (unsigned left = list(DEVICE, found); left--;) used += found[left].memory;
-    out[0] = number(DEVICE, "memory_total");
-    out[1] = used < out[0] ? out[0] - used : 0;
-    out[2] = used;
+    memory_v2 of = memory(DEVICE);
+    out[0] = of.total;
+    out[1] = of.free;
+    out[2] = of.used + of.reserved;
     return OK;
 }
 

@@ -26,6 +26,7 @@ UNSUPPORTED, NO_PERMISSION, NOT_LOADED, MISSING, LOST, MISMATCH, UNKNOWN = 3, 4,
 _SOURCE = Path(__file__).with_suffix(".c")
 _SYSTEM, _SLICES = -1, 100
 _THROTTLES = {"idle": 0x01, "power": 0x04, "slowdown": 0x08, "thermal": 0x20, "brake": 0x80}
+_KINDS = {"C": 1, "G": 2, "C+G": 3}
 _ENCODE = {
     "capability": lambda pair: f"{pair[0]} {pair[1]}",
     "power": lambda watts: int(watts * 1000),
@@ -34,13 +35,19 @@ _ENCODE = {
     "compute_mode": {"default": 0, "prohibited": 2, "exclusive": 3}.get,
     "persistence": int,
     "cuda": lambda text: int(text.split(".")[0]) * 1000 + int(text.split(".")[1]) * 10,
-    "processes": lambda found: "".join(f"{pid}:{memory}:{linger:d}," for pid, memory, linger in found),
+    "needs_reset": int,
+    "brand": {"tesla": 2, "geforce": 5, "nvidia": 14}.get,
+    "processes": lambda found: "".join("{}:{}:{:d}:{}:{},".format(*one) for one in found),
 }
 _IDLE = {
     "name": "NVIDIA GeForce GTX 1080 Ti",
     "capability": (6, 1),
     "memory_total": 11 * GB,
-    "memory_used": 4 << 20,  # without the compute processes, whose memory the library adds
+    "memory_used": 4 << 20,  # without the processes, whose memory the library adds
+    "memory_reserved": 0,
+    "brand": "geforce",
+    "numa_node": None,
+    "needs_reset": None,
     "utilisation": 0,
     "memory_utilisation": 0,
     "temperature": 35,
@@ -86,10 +93,10 @@ class Nvml:
         assert fields.keys() <= _IDLE.keys(), f"the fields are {list(_IDLE)}"
         self._update(card, fields)
 
-    def occupy(self, card, pid=None, memory=GB, linger=False):
-        """List a compute process, by default the test's own, until it exits or, with `linger`, for good."""
+    def occupy(self, card, pid=None, memory=GB, linger=False, kind="C", utilisation=0):
+        """List a process, by default the test's own, until it exits or, with `linger`, for good."""
         pid = pid or os.getpid()
-        entry = (pid, memory, linger or not os.path.exists(f"/proc/{pid}"))
+        entry = (pid, memory, linger or not os.path.exists(f"/proc/{pid}"), _KINDS[kind], utilisation)
         others = [one for one in self._device(card)["processes"] or () if one[0] != pid]
         self.set(card, processes=[*others, entry])
 
