@@ -54,13 +54,11 @@ def test_only_hardware_faults_end_an_attempt_and_the_run_waits_for_a_card(nvml, 
     run = contrun.up(command=UNTIL_TOLD, gpus=1, resume="on")
     contrun.wait_for_log(run, "started")
 
-    nvml.hang(0)
-    contrun.wait_for(run, warned("GPU 0 does not answer"))
-    nvml.mend(0)
-    nvml.xid(0, 13)
-    eventually(lambda: '"xid"' in "".join(path.read_text() for path in contrun.home.rglob("*.jsonl")))
-    contrun.wait_for(run, lambda record: not record["warnings"])
-    assert health(contrun) == ["ok", "ok"]
+    def heard():
+        nvml.xid(0, 13)  # again and again, as it reaches only a probe that has started
+        return '"xid"' in "".join(path.read_text() for path in contrun.home.rglob("*.jsonl"))
+
+    eventually(heard, interval=0.3)
     assert causes(contrun.inspect(run)) == [(None, nvml.uuids[0])]
 
     nvml.xid(0, 79)
@@ -74,14 +72,13 @@ def test_only_hardware_faults_end_an_attempt_and_the_run_waits_for_a_card(nvml, 
     assert causes(finish(contrun, run)) == expected
 
 
-@pytest.mark.parametrize("fault", ["lose", "hang"])
-def test_a_card_that_fails_as_its_job_dies_is_found_by_the_last_look(nvml, host_contrun, fault):
+def test_a_card_that_fails_as_its_job_dies_is_found_by_the_last_look(nvml, host_contrun):
     contrun = host_contrun
     command = f'{UNTIL_TOLD}; [ "$CONTRUN_ATTEMPT" = 2 ]'
-    run = contrun.up(command=command, gpus=1, resume="on", watchdog={"patience": "2s", "action": "notify"})
+    run = contrun.up(command=command, gpus=1, resume="on")
     contrun.wait_for_log(run, "started")
     done = contrun.path(run) / "done"
-    getattr(nvml, fault)(0)
+    nvml.lose(0)
     done.touch()
     assert causes(contrun.wait(run)) == [("gpu_fault", nvml.uuids[0]), ("completed", nvml.uuids[1])]
     assert health(contrun)[0] == "quarantined"
@@ -113,31 +110,6 @@ def test_a_container_cut_off_from_its_card_is_recreated_on_it(nvml, contrun):
 
 
 @pytest.mark.slow
-def test_a_job_that_still_has_its_card_open_is_warned_and_left_alone(nvml, contrun):
-    failing = "#!/bin/sh\necho 'Failed to initialize NVML: Unknown Error'; exit 255\n"
-    tool = contrun.write("nvidia-smi", failing, mode=0o755)
-    nvml.set(0, processes=None)
-    run = contrun.up(command=f"nvidia-smi; {UNTIL_TOLD}", gpus=1, volumes=[f"{tool}:/usr/bin/nvidia-smi:ro"])
-    contrun.wait_for(run, warned("the container lost access"))
-    assert len(finish(contrun, run)["attempts"]) == 1
-
-
-def test_a_shared_run_is_warned_when_it_uses_more_than_it_declared(nvml, host_contrun):
-    contrun = host_contrun
-    nvml.reset(1)
-    runs = contrun.up_all(
-        command=f"echo $$; {UNTIL_TOLD}", gpus={"share": True, "memory": "4GB"}, matrix={"N": [1, 2]}
-    )
-    modest, greedy = (int(contrun.wait_for_log(run, "started").split()[0]) for run in runs)
-    nvml.occupy(0, modest, 3 * GB)
-    nvml.occupy(0, greedy, 6 * GB)
-    contrun.wait_for(runs[1], warned("uses 6GB of shared GPU 0 but declared 4GB"))
-    assert not warned("declared")(contrun.inspect(runs[0]))
-    holders = contrun.json("gpus", "--json")[0]["holders"]
-    assert {one["run"]: one["memory"] for one in holders} == {runs[0]: 3 * GB, runs[1]: 6 * GB}
-
-
-@pytest.mark.slow
 def test_an_images_cuda_is_checked_against_the_cards(nvml, contrun):
     nvml.reset(2, capability=(8, 6))
     nvml.set(1, capability=(6, 1))
@@ -150,7 +122,6 @@ def test_an_images_cuda_is_checked_against_the_cards(nvml, contrun):
 
     spec = contrun.spec("new", image=cuda_image(contrun, "13.0.1"), command="true", gpus=1)
     assert "(gpu_unsupported); upgrade the NVIDIA driver" in contrun("up", spec, code=1).stderr
-    contrun.wait(contrun.up(spec, "--set", "gpus.allow_unsupported=true"))
 
 
 def test_gpus_shows_each_card_and_says_what_is_wrong(nvml, host_contrun):

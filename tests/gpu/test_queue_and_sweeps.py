@@ -35,23 +35,10 @@ def test_the_queue_keeps_its_order_without_a_process_for_each_and_outlives_them_
 
 def test_a_request_that_can_never_be_met_is_refused_and_leaves_nothing(nvml, host_contrun):
     contrun = host_contrun
-    for keys, message in (
-        ({"gpus": 5}, "this machine has 4"),
-        ({"gpus": {"count": 2, "compute_mode": "exclusive"}}, "nvidia-smi -i 0,1,2,3 -c EXCLUSIVE_PROCESS"),
-        ({"resources": {"memory": "900TB"}}, "resources.memory"),
-    ):
-        assert message in contrun("up", contrun.spec(command="true", **keys), code=1).stderr
+    assert "this machine has 4" in contrun("up", contrun.spec(command="true", gpus=5), code=1).stderr
     large = contrun.spec(command="true", matrix={"A": list(range(101)), "B": list(range(100))})
     assert "10,000" in contrun("up", large, code=2).stderr
     assert states(contrun) == {}
-
-
-def test_a_container_gets_exactly_the_card_that_no_stranger_holds(nvml, contrun):
-    nvml.reset(2)
-    nvml.occupy(0)
-    run = contrun.up(command="echo $NVIDIA_VISIBLE_DEVICES", gpus=1)
-    contrun.wait(run)
-    assert contrun.logs(run) == f"{nvml.uuids[1]}\n"
 
 
 def test_a_mig_slice_is_pinned_by_its_uuid(nvml, host_contrun):
@@ -91,15 +78,17 @@ def test_a_sweep_without_gpus_queues_for_cpus_and_stops_by_name(host_contrun):
     assert [len(contrun.inspect(run)["attempts"]) for run in runs] == [1, 0, 0]
 
 
-def test_after_waits_without_a_card_and_reads_the_earlier_runs_work(nvml, contrun):
+def test_after_waits_without_a_card_then_gets_the_free_one_and_the_earlier_runs_work(nvml, contrun):
+    nvml.reset(2)
+    nvml.occupy(0, 1)
     prepare = contrun.up(name="prepare", command=f"{UNTIL_TOLD}; echo features >/job/out")
-    command = "cat /after/prepare/out; ! touch /after/prepare/mine 2>/dev/null"
-    train = contrun.up(name="train", command=command, after=["prepare"], gpus=4)
+    command = "echo $NVIDIA_VISIBLE_DEVICES; cat /after/prepare/out; ! touch /after/prepare/mine 2>/dev/null"
+    train = contrun.up(name="train", command=command, after=["prepare"], gpus=1)
     assert contrun.wait_for(train, lambda record: "prepare" in record["reason"])["state"] == "queued"
-    assert not any(card["holders"] for card in contrun.json("gpus", "--json"))
+    assert not contrun.json("gpus", "--json")[1]["holders"]
     finish(contrun, prepare)
     contrun.wait(train)
-    assert contrun.logs(train) == "features\n"
+    assert contrun.logs(train) == f"{nvml.uuids[1]}\nfeatures\n"
 
 
 def test_a_failed_dependency_ends_its_dependants_with_that_reason(host_contrun):

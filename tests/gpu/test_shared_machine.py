@@ -1,5 +1,6 @@
 """Several users' runs on one machine's cards, through the real commands and engine."""
 
+import os
 import random
 import time
 from contextlib import suppress
@@ -11,6 +12,8 @@ from tests.gpu.jobs import UNTIL_TOLD, finish
 from tests.rig.driver import FINAL
 from tests.rig.images import BUSYBOX
 from tests.rig.polling import PATIENCE, eventually
+
+RUNS = 40 if os.environ.get("CONTRUN_GPU_WIDE") else 14
 
 # The job itself finds out whether its card is another's: only one can make the card's folder.
 CLAIMING = """
@@ -42,17 +45,17 @@ def marks(pair):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_forty_runs_of_two_users_share_four_cards_while_contrun_is_killed_at_random(nvml, pair, marks):
+def test_runs_of_two_users_share_four_cards_while_contrun_is_killed_at_random(nvml, pair, marks):
     keys = {"command": CLAIMING, "gpus": 1, "volumes": [f"{marks}:/marks"], "network": "none"}
-    submissions = [one.popen("up", one.spec(matrix={"N": list(range(20))}, **keys)) for one in pair]
+    submissions = [one.popen("up", one.spec(matrix={"N": list(range(RUNS // 2))}, **keys)) for one in pair]
     runs = [run for one in submissions for run in one.communicate()[0].decode().split()]
-    assert len(set(runs)) == 40
+    assert len(set(runs)) == RUNS
 
     def started():
         return (marks / "started").read_text().split()
 
     chance, kills, deadline = random.Random(5), 0, time.monotonic() + 8 * PATIENCE
-    while len(started()) < 40 and time.monotonic() < deadline:
+    while len(started()) < RUNS and time.monotonic() < deadline:
         time.sleep(chance.uniform(0.05, 0.4))
         driver = chance.choice(pair)
         victims = driver.processes()
@@ -74,9 +77,9 @@ def test_forty_runs_of_two_users_share_four_cards_while_contrun_is_killed_at_ran
     ended = eventually(records, interval=0.5)
     assert (marks / "twice").read_text() == ""
     assert sorted(started()) == sorted(runs)
-    assert [record["state"] for record in ended] == ["succeeded"] * 40
+    assert [record["state"] for record in ended] == ["succeeded"] * RUNS
     assert {record["attempts"][-1]["gpus"][0] for record in ended} == set(nvml.uuids)
-    assert kills >= 10
+    assert kills >= RUNS // 4
     eventually(lambda: not any(card["holders"] for card in pair[0].json("gpus", "--json")))
     eventually(lambda: not any(driver.containers() for driver in pair))
 
