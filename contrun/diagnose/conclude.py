@@ -8,9 +8,10 @@ from functools import partial
 
 from contrun.deadline import within
 from contrun.diagnose.diagnosis import diagnose
+from contrun.diagnose.event_loop import dead_task, stuck_await
 from contrun.diagnose.facts import Facts
 from contrun.diagnose.final_error import final_error
-from contrun.diagnose.side_logs import failed_log, named_logs
+from contrun.diagnose.side_logs import failed_log, named_logs, with_side_log
 from contrun.diagnose.tracebacks import log_lines
 from contrun.errors import NoAnswer
 from contrun.machine import file_system, process_stat
@@ -25,6 +26,8 @@ from contrun.store.outcome import Cause, Outcome
 from contrun.store.run import Run
 from contrun.store.state import Attempt
 from contrun.watch import evidence, observed, recorder
+from contrun.watch.interrupt import EVENT_LOOP
+from contrun.watch.job_files import JobFiles
 
 _TAIL = 256 << 10  # TensorFlow lists every block of GPU memory around its error
 _MOST_LINES = 2000
@@ -57,7 +60,7 @@ def conclude(run: Run, attempt: Attempt, status: JobStatus) -> Outcome:
     if facts.failed or facts.hung:
         facts = _with_cards(_with_mount(facts, run), attempt)
         facts = _with_oom_history(_with_shm(facts, run, attempt), run, attempt)
-        for look in (partial(_with_side_log, attempt=attempt), _with_disk):
+        for look in (partial(_with_side_log, attempt=attempt), _with_crash_source, _with_disk):
             with suppress(NoAnswer, OSError):
                 facts = within(_DEADLINE, "the job's disk", partial(look, facts, run))
     outcome = diagnose(facts)
@@ -72,28 +75,44 @@ def _ending(attempt: Attempt, status: JobStatus) -> tuple[Cause | None, str]:
     return _INTERRUPTIONS[status.interrupted] if status.interrupted else (None, "")
 
 
-def _lines(run: Run, log: bytes) -> list[str]:
-    """Summaries quote these lines, and go on to the journal, `ps` and notifications."""
-    return log_lines(redactor(run)(log.decode(errors="replace")).encode())
+def _redacted(run: Run, log: bytes) -> bytes:
+    """Summaries quote a log's lines, and go on to the journal, `ps` and notifications."""
+    return redactor(run)(log.decode(errors="replace")).encode()
 
 
 def _with_log(facts: Facts, run: Run, attempt: Attempt) -> Facts:
-    lines = _lines(run, Log(run, attempt.number).tail(_TAIL))[-_MOST_LINES:]
-    if facts.hung and facts.evidence:
-        # What it printed on being ended says nothing of why it hung.
-        last = next(("".join(line.split()) for line in reversed(facts.evidence.log_tail) if line.strip()), "")
-        ends = [index for index, line in enumerate(lines) if last and last in "".join(line.split())]
-        lines = lines[: ends[-1] + 1] if ends else lines
-    return replace(facts, error=final_error(lines, facts.hung, facts.exit_code if facts.failed else None))
+    log = Log(run, attempt.number)
+    size = facts.evidence.log_size if facts.hung and facts.evidence else None
+    if size is None:
+        return with_output(facts, _redacted(run, log.tail(_TAIL)))
+    parts = (log.read(max(size - _TAIL, 0), size), log.read(size, size + _TAIL))
+    return with_output(facts, *(_redacted(run, part.replace(b"\0", b"")) for part in parts))
+
+
+def with_output(facts: Facts, output: bytes, on_being_ended: bytes = b"") -> Facts:
+    """What a job prints on being ended says nothing of why it hung, unless asyncio was asked."""
+    after = log_lines(on_being_ended)[:_MOST_LINES]
+    lines = [*log_lines(output)[-_MOST_LINES:], *dead_task(after)]
+    error = final_error(lines, facts.hung, facts.exit_code if facts.failed else None)
+    return replace(facts, error=error, awaiting=stuck_await(after) if facts.stuck_in(EVENT_LOOP) else None)
 
 
 def _with_side_log(facts: Facts, run: Run, attempt: Attempt) -> Facts:
     for pattern in named_logs(facts.error.context)[:3]:
         if found := failed_log(run, attempt, pattern):
-            lines = [line for line in _lines(run, found[1]) if not line.startswith("#")]
-            error = replace(final_error(lines), before=facts.error.before)
-            return replace(facts, error=error, side_log=found[0])
+            return with_side_log(facts, pattern, found[0], _redacted(run, found[1]))
     return facts
+
+
+def _with_crash_source(facts: Facts, run: Run) -> Facts:
+    """The fault handler prints no source lines."""
+    frame = facts.error.own_frame
+    if not (facts.error.signal and frame):
+        return facts
+    source = JobFiles(run, 0).quote(frame)
+    quoted = replace(frame, source=source and redactor(run)(source))
+    frames = tuple(quoted if one is frame else one for one in facts.error.frames)
+    return replace(facts, error=replace(facts.error, frames=frames))
 
 
 def _with_disk(facts: Facts, run: Run) -> Facts:

@@ -25,7 +25,7 @@ def diagnose(facts: Facts) -> Outcome:
     rule = next((rule for rule in RULES if _fits(rule, facts)), None) or _plain_ending(facts)
     line = matching_line(rule.log, facts)
     values = words(facts) | ({"line": line} if line else {})
-    summary = next(_filled(rule.summary, values), f"ended with the cause {rule.cause}")
+    summary = next(_filled(map(_with_culprit, rule.summary), values), f"ended with the cause {rule.cause}")
     if facts.hung and rule.scope != "hung":
         summary = f"{summary.rstrip('.')}; then it hung" + (
             " instead of exiting" if facts.crashed_then_hung else ""
@@ -36,7 +36,7 @@ def diagnose(facts: Facts) -> Outcome:
     return Outcome(
         cause=rule.cause,
         summary=summary,
-        advice=tuple(_filled(rule.advice, values)),
+        advice=tuple(one for one in _filled(rule.advice, values) if not _followed(one, facts)),
         warnings=tuple(_doubts(rule, facts, summary)),
         rule=rule.name,
         retry=_retry(rule, facts),
@@ -49,7 +49,7 @@ def diagnose(facts: Facts) -> Outcome:
         lines=tuple(printable(one)[:400] for one in _shown(rule, facts, line)),
         detail={
             "frame": to_data(frame),
-            "side_log": facts.side_log,
+            "side_log": facts.side_log or values.get("log_file"),
             "disk": seen.disk_path,
             "gpu": facts.failed_card,
             "paths": _paths(rule, facts),
@@ -84,7 +84,7 @@ def _retry(rule: Rule, facts: Facts) -> Retry:
     """A message ends a run only if it was the job's last word. If the cause is real, it will repeat."""
     if rule.retry != "no" or rule.log is None or not facts.failed:
         return rule.retry
-    crashed = struck(facts.exit_code) and facts.signal not in (SIGABRT, SIGBUS)
+    crashed = struck(facts.fatal_code) and facts.fatal_code not in (128 + SIGABRT, 128 + SIGBUS)
     return "no" if facts.error.is_last_word(rule.log) and not crashed else "yes"
 
 
@@ -92,6 +92,17 @@ def _plain_ending(facts: Facts) -> Rule:
     """For an ending that contrun decided, and that no rule has more to say about."""
     assert facts.ending is not None  # each of the other scopes ends in a rule that always fits
     return Rule(facts.ending, facts.ending, "decided", "yes", ("was ended{at}: {detail}", "was ended{at}"))
+
+
+def _with_culprit(summary: str) -> str:
+    """Any summary names the rank or the parallel job, before the step or the place."""
+    return re.sub(r"(?=\{(?:at|where)\}|: \{(?:line|last)\})", "{who}", summary, count=1)
+
+
+def _followed(advice: str, facts: Facts) -> bool:
+    """Whether the spec already sets all the variables that it suggests."""
+    suggested = dict(re.findall(r"--set env\.(\w+)=(\S+)", advice))
+    return bool(suggested) and suggested.items() <= facts.spec.env.items()
 
 
 def _filled(templates: Iterable[str], values: Mapping[str, str]) -> Iterator[str]:
@@ -110,15 +121,18 @@ def _place(rule: Rule, facts: Facts, line: str | None) -> str:
     frame = facts.frame
     if frame:
         return str(frame) if facts.tier == "blocked" else f"{frame.file} {frame.function}"
-    culprit = facts.evidence and facts.evidence.culprit
-    return culprit[0].name if culprit else ""
+    return facts.process.name
 
 
 def _located(rule: Rule, facts: Facts, line: str | None) -> bool:
     """A parent's report that its child was killed says no more than the signal itself."""
     if rule.cause in ("oom", "nan") or rule.scope == "decided":
         return False
-    return facts.frame is not None if rule.scope == "hung" else bool(line or facts.error.cause_known)
+    return (
+        facts.frame is not None
+        if rule.scope == "hung"
+        else bool(line or facts.error.cause_known or (facts.error.signal and facts.frame))
+    )
 
 
 def _paths(rule: Rule, facts: Facts) -> list[str]:
@@ -131,7 +145,9 @@ def _paths(rule: Rule, facts: Facts) -> list[str]:
 
 def _shown(rule: Rule, facts: Facts, line: str | None) -> tuple[str, ...]:
     lines = facts.error.lines
-    if not (facts.error.headline or rule.log or rule.cause == "error"):
+    if facts.hung and facts.process.log_file:
+        return facts.process.log_file.tail
+    if not (facts.error.headline or rule.log or rule.cause == "error" or facts.side_log):
         return lines[-4:]  # they only show how far it got
     if line and not any(line[:40] in shorten(one, 1000) for one in lines):
         return (line, *lines)

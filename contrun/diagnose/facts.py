@@ -1,23 +1,26 @@
 """All that is known of an ended attempt, and the questions that the rules ask of it."""
 
 import re
-import signal
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from signal import Signals
 
 from contrun.diagnose import messages
 from contrun.diagnose.final_error import FinalError, struck
 from contrun.spec.model import Spec
 from contrun.store.outcome import Cause
-from contrun.watch.evidence import Evidence, Frame, JobProcess, Thread
+from contrun.watch import ranks, startup
+from contrun.watch.describe import awaited_child
+from contrun.watch.evidence import Evidence, Frame, JobProcess, Thread, blamed, dead_workers
 from contrun.watch.observed import Observed
 from contrun.watch.waits import UNIX_SOCKET
 
 _NEIGHBOUR = 512 << 20  # more than a desktop or an idle CUDA context holds
 _JOINING = r" in (?:_shutdown|_exitfunc|_exit_function|_python_exit)$"  # these wait for threads or children
 _EXITING = rf"{_JOINING}| in (?:_run_exitfuncs|_atexit_cleanup)$"
-_SENT = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+_TRACKER = r"/multiprocessing/(?:resource_tracker|semaphore_tracker|forkserver)\.py:\d+ in main$"
+_SENT = (Signals.SIGKILL, Signals.SIGTERM, Signals.SIGHUP)
 _KILLED = r"\bKilled\b|SIGKILL|(?:code|status)\W{1,3}(?:-9|137)\b|terminated abruptly|exited unexpectedly"
 
 
@@ -34,6 +37,9 @@ class Facts:
     steps_after_oom: int = 0
     error: FinalError = field(default_factory=FinalError)
     side_log: str | None = None  # the file that `error` comes from, if the main log only names it
+    side_job: str | None = None  # the number of the parallel job that wrote that file
+    side_code: int | None = None  # and its exit code
+    awaiting: Frame | None = None  # where a hung event loop's main task stood
     evidence: Evidence | None = None
     observed: Observed = field(default_factory=Observed)
     resumed: bool = False  # an earlier attempt or a checkpoint left it files to load
@@ -58,9 +64,28 @@ class Facts:
         return self.ending is None and self.exit_code == 0
 
     @property
-    def signal(self) -> signal.Signals | None:
+    def signal(self) -> Signals | None:
         number = (self.exit_code or 0) - 128
-        return signal.Signals(number) if self.failed and 0 < number < 32 else None
+        return Signals(number) if self.failed and 0 < number < 32 else None
+
+    @property
+    def fatal_code(self) -> int | None:
+        """The exit code of the process whose output `error` is from."""
+        return self.side_code or self.exit_code
+
+    @property
+    def worker_signal(self) -> Signals | None:
+        """What killed a process of the job other than its first."""
+        if self.side_code and struck(self.side_code):
+            return Signals(self.side_code - 128)
+        return self.error.signal if self.signal is None else None
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The ranks to blame, if some are."""
+        if self.hung and not self.crashed_then_hung:
+            return ranks.odd_ones(self.processes)
+        return () if self.error.rank is None or (self.ending and not self.hung) else (self.error.rank,)
 
     @property
     def stepped(self) -> bool:
@@ -78,9 +103,9 @@ class Facts:
         """Like `says`, but not if it worked on after that and then crashed, or if it was sent a signal."""
         if not self.says(pattern):
             return False
-        if not (self.failed and struck(self.exit_code)):
+        if not (self.failed and struck(self.fatal_code)):
             return True
-        return self.signal not in _SENT and self.error.is_last_word(pattern)
+        return (self.fatal_code or 0) - 128 not in _SENT and self.error.is_last_word(pattern)
 
     def is_about(self, pattern: str) -> bool:
         """Whether a match is the error itself, and not what another rank made of a known one."""
@@ -90,7 +115,8 @@ class Facts:
     def uncaught(self) -> bool:
         """The exception reached the top of a main thread, so it was no mere report."""
         tops = ("<module>", "_run_module_as_main")
-        return not self.error.worker and any(frame.function in tops for frame in self.error.frames)
+        error = self.error
+        return not (error.worker or error.signal) and any(frame.function in tops for frame in error.frames)
 
     @property
     def crashed_then_hung(self) -> bool:
@@ -103,16 +129,18 @@ class Facts:
         """Whether a library's frame in the traceback, written as `file:line in function`, matches."""
         return _in_library(pattern, self.error.frames)
 
+    @property
+    def processes(self) -> tuple[JobProcess, ...]:
+        return self.evidence.processes if self.evidence else ()
+
     @cached_property
     def main_threads(self) -> list[Thread]:
         """Those of its Python processes."""
-        processes = self.evidence.processes if self.evidence else ()
-        return [process.main for process in processes if process.main and process.main.frames]
+        return [process.main for process in self.processes if process.main and process.main.frames]
 
     @cached_property
     def threads(self) -> list[Thread]:
-        processes = self.evidence.processes if self.evidence else ()
-        return [thread for process in processes for thread in process.threads]
+        return [thread for process in self.processes for thread in process.threads]
 
     def stands_in(self, pattern: str) -> bool:
         """Like `raised_in`, but of the stacks of its main threads."""
@@ -121,11 +149,12 @@ class Facts:
     @cached_property
     def blamed(self) -> tuple[JobProcess, Thread] | None:
         """The thread whose place a hang's summary names. Idle workers beside it say nothing of its wait."""
-        if not self.evidence:
-            return None
-        own = self.evidence.own_frame
-        pairs = ((process, one) for process in self.evidence.processes for one in process.threads)
-        return next((pair for pair in pairs if own and pair[1].own_frame is own), self.evidence.culprit)
+        return blamed(self.processes)
+
+    @property
+    def process(self) -> JobProcess:
+        """The blamed thread's, or an empty one."""
+        return self.blamed[0] if self.blamed else JobProcess(0)
 
     def stuck_in(self, pattern: str) -> bool:
         """Like `stands_in`, but of the blamed thread alone."""
@@ -134,10 +163,16 @@ class Facts:
     @property
     def waiter(self) -> tuple[JobProcess, Thread] | None:
         """The thread whose wait explains a hang: the blamed one, or a program that it waits for."""
-        culprit = self.evidence.culprit if self.evidence else None
-        wait = self.blamed[1].wait if self.blamed else None
-        on_program = culprit and not culprit[0].python and wait and wait.kind in ("child", "pipe", "poll")
-        return culprit if on_program or wait is None else self.blamed
+        return (self.child, self.child.main) if self.child and self.child.main else self.blamed
+
+    @property
+    def child(self) -> JobProcess | None:
+        return awaited_child(self.process, self.processes)
+
+    def waiter_is(self, call: str) -> bool:
+        """Whether that thread waits to `read` or to `write` a pipe."""
+        wait = self.waiter[1].wait if self.waiter else None
+        return bool(wait and wait.kind == "pipe" and (wait.call or "").startswith(call))
 
     @property
     def on_network(self) -> bool:
@@ -153,7 +188,7 @@ class Facts:
     @property
     def exiting(self) -> bool:
         """Its main thread has run to the end, and the interpreter waits in its shutdown."""
-        processes = self.evidence.processes if self.evidence else ()
+        processes = self.processes
         done = {process.pid for process in processes if process.main and _is_exiting(process.main)}
         # Its workers may still stand in the user's code, and so may a script that waits for it.
         rest = (one.main for one in processes if one.main and not done & {one.pid, one.parent})
@@ -182,14 +217,14 @@ class Facts:
     def frame(self) -> Frame | None:
         """The place in the user's own code to show."""
         if self.hung and not self.crashed_then_hung:
-            return self.evidence.own_frame if self.evidence else None
+            return self.awaiting or (self.evidence.own_frame if self.evidence else None)
         return self.error.own_frame
 
     @property
     def oom_killed(self) -> bool:
         """The kernel killed one of its processes for memory, and the job didn't outlive that."""
         seen = self.observed
-        killed = self.signal == signal.SIGKILL
+        killed = self.signal == Signals.SIGKILL
         if not (self.oom_flag or seen.oom_kills):
             # The kernel's events get lost at times, and a job on the host may have no cgroup of its own.
             return killed and _share(seen.peak_memory, seen.memory_limit) >= 0.9
@@ -218,9 +253,33 @@ class Facts:
 
     @property
     def alone(self) -> bool:
-        """No other thread runs the user's code, and there is no other Python process."""
-        others = (thread for thread in self.threads if not thread.main)
-        return len(self.main_threads) == 1 and not any(thread.own_frame for thread in others)
+        """No other thread of the user's, and no other Python process, could fill a queue."""
+        others = (one for one in self.threads if one.own_frame or one in self.main_threads)
+        idle = (one.only_takes or one.inside(_TRACKER) for one in others if one not in (self.blamed or ()))
+        return all(idle)
+
+    @property
+    def dead_worker(self) -> bool:
+        """A worker has died, and the job's wait is of a kind that this can explain."""
+        if self.on_network or len(self.deadlocked) > 1:
+            return False
+        # A pool replaces a worker that dies, so only the log may tell of it.
+        return bool(
+            dead_workers(self.processes) or (self.error.signal and self.stuck_in(messages.WAITS_FOR_WORKERS))
+        )
+
+    @property
+    def unresolved(self) -> str | None:
+        """The host name on which it hung, or which its final error names, if that doesn't resolve."""
+        if self.hung:
+            return self.process.unresolved
+        hosts = startup.unresolved_hosts(self.error.context.splitlines())
+        return next((host for host in hosts if host in self.error.headline), None)
+
+    @property
+    def uses_nccl(self) -> bool:
+        known = ranks.back_ends(self.processes) or set(re.findall("gloo|nccl", self.error.context.lower()))
+        return "nccl" in known if known else self.spec.gpus.wanted
 
     @property
     def neighbour(self) -> str | None:

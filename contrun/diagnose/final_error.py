@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from signal import SIGABRT, SIGINT, SIGPIPE
+from signal import SIGABRT, SIGINT, SIGPIPE, Signals
 
 from contrun.diagnose import messages
+from contrun.diagnose.deaths import Death, reported, without_dumps
 from contrun.diagnose.tracebacks import FRAME, Raised, read_exceptions
 from contrun.watch.evidence import Frame
 from contrun.watch.progress import read_line
@@ -47,6 +48,8 @@ class FinalError:
     last: str = ""  # the very last line
     closing: str = ""  # the ordinary lines after its last step, where it left no exception
     stepped_on: bool = False  # it showed a new step after the exception
+    rank: int | None = None  # the one that failed first
+    signal: Signals | None = None  # that killed one of its processes, whose place `frames` then is
 
     @property
     def own_frame(self) -> Frame | None:
@@ -82,6 +85,26 @@ def struck(code: int | None) -> bool:
 
 def final_error(lines: Sequence[str], hung: bool = False, code: int | None = None) -> FinalError:
     """`code` is the exit code of a job that ended by itself."""
+    lines, crash = without_dumps(lines)
+    error, launcher = _last_exception(lines, hung, code), reported(lines) or Death()
+    if error.cause_known:
+        return error if error.rank is not None else replace(error, rank=launcher.rank)
+    if crash and not (hung or _ended_by(crash, lines, launcher.signal, code)):
+        crash = None
+    signal = crash.signal if crash else launcher.signal
+    if signal is None:
+        return replace(error, rank=launcher.rank)
+    return replace(error, rank=launcher.rank, signal=signal, frames=crash.frames if crash else ())
+
+
+def _ended_by(crash: Death, lines: Sequence[str], reported: Signals | None, code: int | None) -> bool:
+    """Whether the job's end fits that crash, and not one that it outlived."""
+    if signal := reported or (code and struck(code) and code - 128):
+        return signal == crash.signal
+    return not _outlived(Raised(crash.at or 0, end=(crash.at or 0) - 1, announced=True), list(lines))
+
+
+def _last_exception(lines: Sequence[str], hung: bool, code: int | None) -> FinalError:
     raised, bare = read_exceptions(lines)
     standing = _standing([one for one in raised if not one.harmless], bare, hung)
     standing = [one for one in standing if _explains(one, bare, code)]
@@ -106,6 +129,7 @@ def final_error(lines: Sequence[str], hung: bool = False, code: int | None = Non
         frames=tuple(frame for link in chain for frame in reversed(link.frames)),
         messages=(error.headline, *message[:3], *(link.headline for link in chain[1:])),
         worker=chain[-1].worker,
+        rank=next((link.number for link in chain if link.number is not None), None),
         lines=(error.headline, *message[:3]),
         before=_last_ordinary(bare[: chain[-1].start]),
         last=bare[-1],

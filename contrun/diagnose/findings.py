@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from contrun.diagnose.words import place, shorten
+from contrun.diagnose.words import place, relative, shorten
 from contrun.store.outcome import Cause
 from contrun.units import format_duration, format_size
-from contrun.watch.describe import action
-from contrun.watch.evidence import Evidence, Frame, GpuState, JobProcess, Thread
+from contrun.watch import ranks
+from contrun.watch.describe import action, awaited_child, ending, waiting
+from contrun.watch.details import QUEUE_GET
+from contrun.watch.evidence import Evidence, Frame, GpuState, JobProcess, Thread, blamed, dead_workers
 from contrun.watch.observed import Observed
 
 _MOST = 3
@@ -14,14 +16,12 @@ _MOST = 3
 
 def from_evidence(evidence: Evidence) -> Iterator[str]:
     """Where the job stood, and what it held."""
-    threads = [(process, thread) for process in evidence.processes for thread in process.threads]
-    own = evidence.own_frame
-    shown = next((pair for pair in threads if own and pair[1].own_frame is own), None) or evidence.culprit
-    if shown:
-        yield from _thread(*shown)
-        yield from _others(threads, shown[1], hung=evidence.tier is not None)
+    if shown := blamed(evidence.processes):
+        yield from _thread(*shown, evidence.processes)
+        yield from _ranks(evidence.processes)
+        yield from _others(evidence.processes, *shown, hung=evidence.tier is not None)
     if evidence.quiet and evidence.threshold:
-        idle = ", and no activity" if evidence.tier in ("blocked", "waiting") else ""
+        idle = ", and no activity" if evidence.tier in ("blocked", "waiting", "stalled") else ""
         allowed = format_duration(evidence.threshold)
         yield f"No progress for {format_duration(evidence.quiet)}{idle} (the limit was {allowed})."
     yield from (_gpu(gpu) for gpu in evidence.gpus[:4])
@@ -49,12 +49,18 @@ def from_observed(cause: Cause, seen: Observed) -> Iterator[str]:
             yield f"On {uuid[:12]} the job held up to {format_size(own)}, and other processes {others}."
 
 
-def _thread(process: JobProcess, thread: Thread) -> Iterator[str]:
+def _thread(process: JobProcess, thread: Thread, processes: Sequence[JobProcess]) -> Iterator[str]:
+    doing = waiting(process, thread, processes)
+    if process.log_file:
+        doing += f". Its output goes to {relative(process.log_file.path)}"
     if not thread.frames:
-        yield f"Pid {process.pid}, `{shorten(process.command or process.name, 80)}`: {action(thread)}."
+        yield f"Pid {process.pid}, {_command(process)}: {doing}."
         return
     name = "The main thread" if thread.main else f"Thread {thread.name}"
-    yield f"{name} of pid {process.pid} ({process.name}): {action(thread)}."
+    about = process.name if process.rank is None else f"rank {process.rank}"
+    yield f"{name} of pid {process.pid} ({about}): {doing}."
+    if thread.native:
+        yield "In native code: " + " < ".join(_telling(thread.native))
     own = thread.own_frame
     depth = thread.frames.index(own) if own else min(len(thread.frames), _MOST)
     inside = thread.frames[:depth][::-1]
@@ -66,21 +72,53 @@ def _thread(process: JobProcess, thread: Thread) -> Iterator[str]:
         yield "Called from " + " < ".join(f"{place(one)} ({one.function})" for one in callers[:_MOST])
 
 
-def _others(threads: Sequence[tuple[JobProcess, Thread]], shown: Thread, hung: bool) -> Iterator[str]:
+def _telling(native: Sequence[str]) -> list[str]:
+    """Innermost first: the wait itself, then named functions outside the C library, and the entry."""
+    named = [call for call in native[1:] if not call.startswith("?") and "(libc." not in call]
+    return [native[0], *(named if len(named) <= _MOST else [*named[:2], "...", named[-1]])]
+
+
+def _ranks(processes: Sequence[JobProcess]) -> Iterator[str]:
+    for group in ranks.groups(processes)[: _MOST + 1]:
+        doing = "waiting for the other ranks" if group.in_collective else action(group.thread)
+        yield f"{ranks.in_words(group.ranks).capitalize()} at {_where(group.thread)}: {doing}."
+
+
+def _others(processes: Sequence[JobProcess], own: JobProcess, shown: Thread, hung: bool) -> Iterator[str]:
     """The rest of the job, with those that stand at one place counted together."""
+    dead, child = dead_workers(processes), awaited_child(own, processes)
+    yield from (f"Its worker, pid {one.pid} ({one.name}), {ending(one)}." for one in dead[:_MOST])
+    if child and child.main:
+        at = f" at {_where(child.main)}" if child.main.frames else ""
+        yield f"Its child, pid {child.pid}, {_command(child)}{at}: {action(child.main)}."
+    leaders = {one.pid for one in ranks.leaders(processes)}
+    on_queue = shown.inside(QUEUE_GET)
     groups: dict[str, list[str]] = {}
-    for process, thread in threads:
-        if thread is not shown and (thread.own_frame or (thread.main and thread.frames)):
-            frame = thread.own_frame
-            where = place(frame) if frame else _brief(thread.frames[0])
-            where += f", `{shorten(frame.source, 60)}`" if frame and frame.source else ""
-            name = f"pid {process.pid}" if thread.main else thread.name or "a thread"
-            groups.setdefault(f"at {where}: {action(thread)}", []).append(name)
+    for process in processes:
+        for thread in process.threads:
+            told = thread is shown or (thread.main and (process is child or process.pid in leaders))
+            if told or (on_queue and thread.only_takes):
+                continue
+            if thread.own_frame or (thread.main and thread.frames and not leaders):
+                name = f"pid {process.pid}" if thread.main else thread.name or "a thread"
+                groups.setdefault(f"at {_where(thread)}: {action(thread)}", []).append(name)
     for doing, names in list(groups.items())[:_MOST]:
         more = f" and {len(names) - 1} more" if len(names) > 1 else ""
         yield f"Also {names[0]}{more} {doing}."
-    if hung and not groups and shown.own_frame:
-        yield "No other thread or Python process was running your code."
+    if hung and shown.own_frame and not (groups or leaders or child or dead):
+        left = "is left that could fill that queue" if on_queue else "was running your code"
+        yield f"No other thread or Python process {left}."
+
+
+def _where(thread: Thread) -> str:
+    frame = thread.own_frame
+    if frame is None:
+        return _brief(thread.frames[0])
+    return place(frame) + (f", `{shorten(frame.source, 60)}`" if frame.source else "")
+
+
+def _command(process: JobProcess) -> str:
+    return f"`{shorten(process.command or process.name, 80)}`"
 
 
 def _brief(frame: Frame) -> str:

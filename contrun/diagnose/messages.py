@@ -226,4 +226,5 @@ FINISHED = _any(
     r"(?i:\bstopp(?:ed|ing) early|\bearly stop(?:ping)?\b(?!.*(?:counter|patience)))",
 )
 WAITING_AT_EXIT = r"Waiting for W&B process to finish(?!.*failed)"
-QUEUE_GET = r"[Qq]ueues?\.py:\d+ in get$|^<string>:\d+ in get$"  # the second is a Manager's proxy
+POOL_RESULT = r"/multiprocessing/pool\.py:\d+ in (?:get|next|join)$"
+WAITS_FOR_WORKERS = r"/multiprocessing/|/concurrent/futures/|/dataloader\.py|/joblib/|/subprocess\.py"

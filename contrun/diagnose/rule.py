@@ -17,6 +17,18 @@ failed: it failed, or hung after a crash.
 exited: it exited with 0.
 """
 
+FIX = "After a fix, go on from the run's files: {fixed}"
+PROMPT_ADVICE = (
+    "A job has no keyboard. Give the answer with a flag, or pipe it in: `yes | COMMAND`.",
+    FIX,
+)
+UNRESOLVED_ADVICE = (
+    "With `network: none` only localhost resolves, and not {offline_host}.",
+    "On one machine, give torchrun --master_addr 127.0.0.1, or set MASTER_ADDR to that, in place of "
+    "{master_host}. Across machines, use a name or address that each can reach.",
+    "Check the spelling of {server_host} and any proxy settings, or download the files first and mount them.",
+)
+
 
 @dataclass(frozen=True)
 class Rule:

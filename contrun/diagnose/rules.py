@@ -4,7 +4,8 @@ import re
 from signal import SIGBUS, SIGHUP, SIGILL, SIGINT, SIGKILL, SIGTERM
 
 from contrun.diagnose import messages as m
-from contrun.diagnose.rule import Rule
+from contrun.diagnose.hang_rules import HANG_RULES
+from contrun.diagnose.rule import FIX, PROMPT_ADVICE, UNRESOLVED_ADVICE, Rule
 
 _MORE_MEMORY = "Go on with more memory: {resume} --set resources.memory={more_memory}"
 _MORE_SHM = "Go on with more shared memory: {resume} --set resources.shm={more_shm}"
@@ -14,7 +15,6 @@ _MORE_GRACE = (
 )
 _NEW_COMMAND = "Correct the spec and start it again, or: {resume} --set command='...'"
 _FREE_SPACE = "Free some space there. `contrun gc` shows what contrun itself can give up."
-_FIX = "After a fix, go on from the run's files: {fixed}"
 _OOM_ADVICE = (
     "Its memory grew steadily, by {growth} an hour, which suggests a leak, such as a list of tensors.",
     _MORE_MEMORY,
@@ -34,14 +34,15 @@ _CARD_ADVICE = (
 )
 _DETACHED = "`systemctl daemon-reload` can cut a container off from its GPU; a new container gets it back."
 _TRUE_LINE = "CUDA reports errors late. For the true line: {resume} --set env.CUDA_LAUNCH_BLOCKING=1"
-_FALSE_ALARM = "If that wait is normal for this job: {resume} --set watchdog.patience={more_patience}"
+_CRASH_ADVICE = (
+    "Compiled code crashed under {raised}. Check what that call is given, and that its library's build fits "
+    "the other packages.",
+    "For the native stack, run the command under `gdb -batch -ex run -ex bt --args`.",
+    FIX,
+)
 _NOT_FOUND_ADVICE = (
     "Check its spelling and `workdir`, and that `code`, the image or `setup` provides it.",
     _NEW_COMMAND,
-)
-_PROMPT_ADVICE = (
-    "A job has no keyboard. Give the answer with a flag, or pipe it in: `yes | COMMAND`.",
-    _FIX,
 )
 
 # fmt: off
@@ -106,7 +107,7 @@ RULES = (
          ("died of a bus error{at}, the sign of a full /dev/shm (it holds {shm})",
           "died of a bus error{at}, the sign of a full /dev/shm"),
          (*_SHM_ADVICE, "Less often, a bus error means that a memory-mapped file was cut short."),
-         when=lambda f: (f.signal == SIGBUS or f.says(m.BUS_ERROR)) and not f.disk_full
+         when=lambda f: (SIGBUS in (f.signal, f.worker_signal) or f.says(m.BUS_ERROR)) and not f.disk_full
          and (f.shm_share >= 0.5 or (f.observed.shm_limit or 0) <= 1 << 30)),
     Rule("quota", "disk_full", "broke", "later",
          ("could not write{at}: a disk quota or a limit on file size was reached",),
@@ -133,7 +134,7 @@ RULES = (
           "`gpus.memory`.",
           "If several of its processes share a card, stop each from taking all of it: "
           "TF_FORCE_GPU_ALLOW_GROWTH=true, XLA_PYTHON_CLIENT_PREALLOCATE=false, or --use-gpu=wait in Kaldi.",
-          _FIX),
+          FIX),
          log=m.GPU_OOM, when=lambda f: not f.says(m.ON_CPU)),
     Rule("gpu_starved", "gpu_oom", "broke", "yes",
          ("could not start cuDNN or cuBLAS{at}, most likely for lack of GPU memory: {line}",),
@@ -146,6 +147,10 @@ RULES = (
     Rule("oom_likely", "oom", "failed", "yes",
          ("lost a worker to SIGKILL{at}, most likely for lack of memory",),
          _OOM_ADVICE, log=m.WORKER_KILLED),
+    Rule("oom_likely", "oom", "failed", "yes",
+         ("was killed with SIGKILL (code {side_code}){at}, most likely for lack of memory",),
+         (*_OOM_ADVICE[:2], "To use less, run fewer jobs at once, as with a smaller --nj."),
+         when=lambda f: f.side_code == 128 + SIGKILL),
 
     # The GPU and its driver.
     Rule("gpu_fault", "gpu_fault", "broke", "elsewhere",
@@ -177,7 +182,7 @@ RULES = (
     Rule("gpu_ordinal", "error", "failed", "no",
          ("asked for a GPU that it wasn't granted{where}",),
          ("The job sees only its own cards, numbered from 0. Use those numbers, or ask for more with `gpus`.",
-          _FIX),
+          FIX),
          log=m.BAD_ORDINAL),
     Rule("gpu_busy", "error", "failed", "yes",
          ("found its GPUs all taken{at}: {line}",),
@@ -209,7 +214,7 @@ RULES = (
     Rule("checkpoint_pointer", "bad_checkpoint", "failed", "yes",
          ("could not find the checkpoint that it was told to load: {line}",),
          ("TensorFlow's `checkpoint` file may name a place from which the folder was moved. "
-          "Correct it, and save with save_relative_paths=True.", _FIX),
+          "Correct it, and save with save_relative_paths=True.", FIX),
          log=m.CHECKPOINT_MISSING),
     Rule("checkpoint_torn", "bad_checkpoint", "failed", "yes",
          ("could not load a damaged checkpoint{where}: {line}",),
@@ -231,7 +236,7 @@ RULES = (
     # Waiting for a person.
     Rule("debugger", "error", "failed", "no",
          ("entered the debugger{at}{where}, where nobody can answer",),
-         ("Remove the breakpoint, or look at why the code reached it.", _FIX),
+         ("Remove the breakpoint, or look at why the code reached it.", FIX),
          log=m.DEBUGGER),
     Rule("wandb_login", "error", "failed", "no",
          ("asked for a Weights & Biases login",),
@@ -239,7 +244,7 @@ RULES = (
          when=lambda f: f.died_of(m.WANDB_LOGIN) or (f.died_of(m.PROMPT) and f.said(m.WANDB_LOGIN))),
     Rule("prompt", "error", "failed", "no",
          ("asked for keyboard input{where}",),
-         _PROMPT_ADVICE, log=m.PROMPT),
+         PROMPT_ADVICE, log=m.PROMPT),
 
     # Mistakes that a retry would only repeat.
     Rule("missing_library", "error", "failed", "no",
@@ -253,14 +258,14 @@ RULES = (
          log=m.MISSING_MODULE),
     Rule("bad_code", "error", "failed", "no",
          ("has a mistake{where}: {line}",),
-         (_FIX,), log=m.BAD_CODE),
+         (FIX,), log=m.BAD_CODE),
     Rule("bad_flags", "error", "failed", "no",
          ("refused its arguments: {line}",),
          (_NEW_COMMAND,),
          log=m.BAD_FLAGS, when=lambda f: not f.stepped),
     Rule("not_executable", "error", "failed", "no",
          ("could not run a program: {last}", "could not run a program (exit 126)"),
-         ("Make the file executable with `chmod +x`, or name its interpreter, as in `bash train.sh`.", _FIX),
+         ("Make the file executable with `chmod +x`, or name its interpreter, as in `bash train.sh`.", FIX),
          when=lambda f: f.exit_code == 126),
     Rule("not_found", "error", "failed", "no",
          ("could not find a program: {line}",),
@@ -277,7 +282,7 @@ RULES = (
          log=m.ASCII),
     Rule("number_as_text", "error", "failed", "no",
          ("compared a number with text{where}: {line}",),
-         ("PyYAML reads 1e-4 as text: in the job's own config, write 1.0e-4.", _FIX),
+         ("PyYAML reads 1e-4 as text: in the job's own config, write 1.0e-4.", FIX),
          log=m.NUMBER_AS_TEXT),
     Rule("permission", "error", "failed", "no",
          ("was refused access{where}: {line}",),
@@ -287,7 +292,7 @@ RULES = (
     Rule("missing_file", "error", "failed", "no",
          ("could not find a file{where}: {line}",),
          ("Check the path as the job sees it: it has its own copy of `code`, and the folders in `volumes`.",
-          _FIX),
+          FIX),
          log=m.MISSING_FILE, when=lambda f: not f.resumed and f.observed.position is None),
 
     # Trouble from outside.
@@ -295,8 +300,11 @@ RULES = (
          ("gave up on a rank that never joined{at}: {line}",),
          ("Check that the world size equals the number of ranks started, and that all of them reach each "
           "collective call with the same shapes.",
-          "For more detail: {resume} --set env.NCCL_DEBUG=INFO"),
+          "For more detail: {nccl_resume} --set env.NCCL_DEBUG=INFO"),
          log=m.COLLECTIVE_TIMEOUT, when=lambda f: f.is_about(m.COLLECTIVE_TIMEOUT)),
+    Rule("network", "error", "failed", "later",
+         ("could not resolve the host name {host}{at}{where}",),
+         UNRESOLVED_ADVICE, when=lambda f: f.unresolved),
     Rule("port_taken", "error", "failed", "later",
          ("could not listen on a port that is in use: {line}",),
          ("Give each run its own port, such as --master-port for torchrun.",),
@@ -337,18 +345,23 @@ RULES = (
          ("Look for a `kill` or a `timeout` in its scripts, another user, or a shutdown of the machine.",),
          when=lambda f: f.signal in (SIGTERM, SIGINT, SIGHUP)),
     Rule("signal", "error", "failed", "yes",
-         ("died of {signal}{at}: {native}", "died of {signal}{at}"),
-         ("To see where Python stood: {resume} --set env.PYTHONFAULTHANDLER=1",),
-         when=lambda f: f.signal and not f.uncaught),
+         ("died of {signal}{at}{where}: {native}", "died of {signal}{at}{where}"),
+         _CRASH_ADVICE, when=lambda f: f.signal and not f.uncaught),
+    Rule("signal", "error", "failed", "yes",
+         ("died of {worker_signal} (code {side_code}){at}{where}", "died of {worker_signal}{at}{where}"),
+         _CRASH_ADVICE, when=lambda f: f.worker_signal and (f.rank or f.side_log)),
+    Rule("signal", "error", "failed", "yes",
+         ("lost a process to {worker_signal}{at}{where}",),
+         _CRASH_ADVICE, when=lambda f: f.worker_signal),
     Rule("exception", "error", "failed", "yes",
          ("failed{at}{where}: {error}",),
-         (_FIX,), when=lambda f: f.error.cause_known),
+         (FIX,), when=lambda f: f.error.cause_known),
     Rule("disk_full", "disk_full", "failed", "yes",
          ("failed{at} while the disk of {disk} was full, so its last words may be lost",),
          (_FREE_SPACE,), when=lambda f: f.disk_full),
     Rule("native", "error", "failed", "yes",
          ("failed{at}: {line}",),
-         (_FIX,), log=m.NATIVE),
+         (FIX,), log=m.NATIVE),
     Rule("child_failed", "error", "failed", "yes",
          ("failed{at}{where}: {error}",),
          ("That error only says that another process or a peer went away, and that one left no reason.",
@@ -359,107 +372,16 @@ RULES = (
           "ended{at} without an exit code"),
          ("contrun knows no cause for this. Read on from its last lines: contrun logs {run}",)),
 
-    # Hangs.
-    Rule("hang_at_exit", "hang", "hung", "no",
-         ("finished{at}, then hung at exit",),
-         ("Its program ran to the end, so it isn't run again. The results are in `contrun path {run}`. "
-          "Any command after it in the same script has not run.",
-          "Something kept Python from exiting: make background threads daemons, close pools and queues, "
-          "and without internet set WANDB_MODE=offline."),
-         when=lambda f: f.finished or f.says(m.WAITING_AT_EXIT)),
-    Rule("debugger", "hang", "hung", "no",
-         ("waited in the debugger{at}{where}",),
-         ("Remove the breakpoint, or look at why the code reached it.", _FIX),
-         when=lambda f: f.stands_in(r"/i?pdb\.py:|/bdb\.py:") or re.search(m.DEBUGGER, f.error.last)),
-    Rule("wandb_login", "hang", "hung", "no",
-         ("waited for a Weights & Biases login",),
-         ("Put WANDB_API_KEY in `secrets`, or go on offline: {resume} --set env.WANDB_MODE=offline",),
-         log=m.WANDB_LOGIN, when=lambda f: not f.stepped),
-    Rule("prompt", "hang", "hung", "no",
-         ("waited for keyboard input{where}: {last}", "waited for keyboard input{where}"),
-         _PROMPT_ADVICE, when=lambda f: f.waits_for("input")),
-    Rule("question", "hang", "hung", "yes",
-         ("hung{where}, after it asked a question: {last}",),
-         _PROMPT_ADVICE, when=lambda f: re.search(m.QUESTION, f.error.last)),
-    Rule("stale_lock", "hang", "hung", "no",
-         ("waited for the lock of an extension build{where}, which a killed process must have left",),
-         ("Delete the file named `lock` under ~/.cache/torch_extensions in the job's HOME, then: {resume}",),
-         when=lambda f: f.stands_in(r"/torch/utils/file_baton\.py")),
-    Rule("file_lock", "hang", "hung", "yes",
-         ("hung{at}{where}, waiting for a lock file",),
-         ("Find the process that holds it. If none does, delete the stale .lock file, then: {resume}",),
-         when=lambda f: f.stands_in(r"filelock|lockfile|fasteners")
-         or any(thread.wait and thread.wait.holder for thread in f.threads)),
-    Rule("stalled_disk", "hang", "hung", "later",
-         ("hung{at}{where}, on a disk or network mount that gave no answer for {file}",
-          "hung{at}{where}, on a disk or network mount that gave no answer"),
-         ("That file is on {mount}.", "Check the mount. A local copy of the data avoids this."),
-         when=lambda f: f.waits_for("disk") or any(thread.state == "D" for thread in f.threads)),
-    Rule("suspended", "hang", "hung", "yes",
-         ("hung{at}: one of its processes was suspended by a signal",),
-         ("Look for whatever sent SIGSTOP, such as a debugger.",),
-         when=lambda f: f.waits_for("stopped")),
-    Rule("worker_died", "hang", "hung", "yes",
-         ("hung{at}{where}, after {worker} died: {error}",),
-         ("Fix that error first, at {raised}: the rest of the job waits for a worker that is gone.",
-          "A timeout on the wait would turn such a hang into an error.", _FIX),
-         when=lambda f: f.error.worker and f.error.cause_known),
-    Rule("rendezvous", "hang", "hung", "yes",
-         ("hung{where}, waiting for ranks that never joined",),
-         ("Check that the world size equals the number of ranks started, and MASTER_ADDR and MASTER_PORT.",),
-         when=lambda f: f.says(m.RENDEZVOUS) or f.stands_in(r"in init_process_group$|rendezvous")),
-    Rule("collective", "hang", "hung", "yes",
-         ("hung{at}{where}, with its ranks waiting for each other in a collective call",),
-         ("Compare the ranks' stacks: all must make the same calls in the same order, with the same shapes. "
-          "Uneven batch counts and work done only on rank 0 are the usual reasons.",
-          "If it hangs at its first step, try: {resume} --set env.NCCL_P2P_DISABLE=1"),
-         when=lambda f: f.tier == "collective" or f.stands_in(r"distributed_c10d\.py|horovod/")),
-    Rule("loader", "hang", "hung", "yes",
-         ("hung{at}{where}, waiting for a data-loader worker",),
-         ("See where the workers stand: contrun stacks {run}",
-          "With num_workers=0 the cause often shows as an error. Forking after OpenCV or OpenMP has started "
-          "threads is a common one.", _FIX),
-         when=lambda f: f.stands_in(r"dataloader\.py")),
-    Rule("queue_dry", "hang", "hung", "yes",
-         ("hung{at}{where}, waiting on a queue that nothing is left to fill",),
-         ("Its input ran dry: the producer has ended, having made fewer items than this loop takes.",
-          "Make the two counts agree or send an end marker, and give get() a timeout.", _FIX),
-         when=lambda f: f.stuck_in(m.QUEUE_GET) and f.alone),
-    Rule("queue", "hang", "hung", "yes",
-         ("hung{at}{where}, waiting on a queue that got no more items",),
-         ("Its input ran dry: the producer has ended, or is stuck too. See all threads: contrun stacks {run}",
-          "Give get() a timeout, so that this shows as an error.", _FIX),
-         when=lambda f: f.stuck_in(m.QUEUE_GET)),
-    Rule("deadlock", "hang", "hung", "yes",
-         ("hung{at}, with threads waiting for locks in {locked}",),
-         ("Each may hold the lock that another wants: have all take their locks in the same order.", _FIX),
-         when=lambda f: len(f.deadlocked) > 1),
-    Rule("session", "hang", "hung", "yes",
-         ("hung{at}{where}, inside TensorFlow's Session.run",),
-         ("Most often an input queue ran dry: check that its runners were started and still feed it.",
-          "ConfigProto(operation_timeout_in_ms=...) turns such a wait into an error.",
-          _FIX),
-         when=lambda f: f.stuck_in(r"client/session\.py") and f.tier != "silence"),
-    Rule("silence", "hang", "hung", "yes",
-         ("made no progress for {quiet}{at}{where}, which is more than `watchdog.silence` allows",),
-         ("If it was still working, raise `watchdog.silence` or remove it.",),
-         when=lambda f: f.tier == "silence" and f.evidence and f.evidence.quiet),
-    Rule("hang_network", "hang", "hung", "yes",
-         ("hung{at}{where}, waiting on the network",),
-         ("Give that call a timeout, and check the server.", _FALSE_ALARM),
-         when=lambda f: f.on_network),
-    Rule("hang", "hang", "hung", "yes",
-         ("hung{at}{where}, {waiting}", "hung{at}{where}"),
-         ("See what every thread waited for: contrun stacks {run}", _FIX, _FALSE_ALARM)),
+    *HANG_RULES,
 
     # Exit 0.
     Rule("nan_exit", "nan", "exited", "yes",
          ("exited with 0, but its loss had been NaN{nan_at}",),
          _NAN_ADVICE, when=lambda f: f.observed.nan_sustained),
     Rule("hidden_failure", "completed", "exited", "no",
-         ("exited with 0 just after an error{where}: {error}",),
+         ("exited with 0 just after an error{at}{where}: {error}",),
          ("Check its results. A script loses an exit code in a pipe such as `| tee`, or by going on after a "
-          "failure: start it with `set -eo pipefail`.",),
+          "failure: start it with `set -eo pipefail`. A program that catches the error should exit with 1.",),
          when=lambda f: f.error.cause_known and f.error.frames),
     Rule("ended_in_nan", "completed", "exited", "no",
          ("exited with 0, but its last losses were NaN",),

@@ -8,15 +8,24 @@ import re
 import tarfile
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from contrun.checkpoint.tree import Tree
+from contrun.diagnose.facts import Facts
+from contrun.diagnose.final_error import final_error
+from contrun.diagnose.tracebacks import log_lines
 from contrun.runtime.folders import mounts, workdir
 from contrun.store.run import Run
 from contrun.store.state import Attempt
+from contrun.watch.details import job_number
 
 # run.pl, queue.pl and slurm.pl; then train.py, which quotes the command that failed.
 _NAMED = re.compile(r"log is in (\S+)|Command exited with status \d+: \S+\.pl .*?(\S+\.log)\b")
-_FAILED = re.compile(rb"^# (?:Ended \(code [1-9]|Finished at .* with status [1-9])|^ERROR \(", re.MULTILINE)
+_CLOSING = re.compile(
+    rb"^# (?:Ended \(code (\d{1,3})(?:; signal (\d\d?))?\)|Finished at .* with status (\d{1,3}))",
+    re.MULTILINE,
+)
+_ERROR = re.compile(rb"^ERROR \(", re.MULTILINE)
 _CD = re.compile(r"""\bcd +["']?([^\s;&|"']+)""")
 _MOST_FILES = 200
 _MOST_FROM_CONTAINER = 16
@@ -35,9 +44,28 @@ def failed_log(run: Run, attempt: Attempt, pattern: str) -> tuple[str, bytes] | 
     """The name and tail of the first such file in which this attempt recorded a failure."""
     for read in (_on_host, _in_container):
         for name, changed, tail in read(run, attempt, pattern):
-            if changed >= attempt.created - 2 and _FAILED.search(tail):  # some file systems round times down
+            recent = changed >= attempt.created - 2  # some file systems round times down
+            if recent and (closing_code(tail) or _ERROR.search(tail)):
                 return posixpath.join(posixpath.dirname(pattern), name), tail
     return None
+
+
+def closing_code(tail: bytes) -> int | None:
+    """The exit code that run.pl or queue.pl wrote at the end of a log, with 128 + N for signal N."""
+    found = _CLOSING.findall(tail)
+    if not found:
+        return None
+    code, signal, status = found[-1]
+    return 128 + int(signal) if signal else int(code or status)
+
+
+def with_side_log(facts: Facts, pattern: str, path: str, tail: bytes) -> Facts:
+    """The facts, with the error of the job that wrote that log in place of its launcher's."""
+    lines, code = log_lines(tail), closing_code(tail)
+    error = final_error([line for line in lines if not line.startswith("#")], code=code)
+    closing = [line for line in lines[-1:] if line.startswith("#")]
+    error = replace(error, before=facts.error.before, lines=(*error.lines, *closing))
+    return replace(facts, error=error, side_log=path, side_job=job_number(pattern, path), side_code=code)
 
 
 def _paths(run: Run, start: str, pattern: str) -> list[str]:

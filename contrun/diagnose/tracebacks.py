@@ -4,13 +4,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from contrun.diagnose.logger_prefix import without_logger_prefix
 from contrun.watch.evidence import Frame
 from contrun.watch.repeats import plain
 
 FRAME = re.compile(r'\s+File "(.+)", line (\d+)(?:, in (.+))?')
 
 _HEADER = "Traceback (most recent call last)"
-_GLUED = re.compile(rb"(?=\[rank\d+\]:)|(?<=[\]\d%s])(?=Traceback \(most recent|Exception in thread )")
+_GLUED = re.compile(
+    rb"(?=\[rank\d+\]:|Fatal Python error: )|(?<=[\]\d%s])(?=Traceback \(most recent|Exception in thread )"
+)
 # What torchrun, mpirun, Ray and srun put before each line of a worker.
 _RANK = re.compile(
     r"\[rank\d+\]: ?|\[default\d+\]:|\[\d+,\d+\]<std\w+>:|\([\w ]*pid=\d+[^)]*\) | ?\d{1,3}: (?=\D)"
@@ -21,6 +24,9 @@ _ERROR_NAME = re.compile(r"(?:\w+\.)*(?:[A-Z]\w*Error|(?:[A-Z]\w*)?Exception): .
 _CHAINED = ("During handling of the above", "The above exception was", "Original Traceback", "-- Process ")
 _HARMLESS = ("Exception ignored", "Error in atexit", "Error in sys.exitfunc", "--- Logging error")
 _WORKER = re.compile(r"Exception in thread (.+):|Process (\S+):")
+_TASK = re.compile(r"(?:future|task): <Task finished .*?coro=<([\w.<>]+\(\))")
+_SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated")
+_RANK_NUMBER = re.compile(r"(?:\[(?:rank|default|\d+,))?(\d{1,6})[\]:]")
 
 
 @dataclass(eq=False)
@@ -35,6 +41,8 @@ class Raised:
     announced: bool = False  # it began with Python's header
     harmless: bool = False  # Python itself said that it ignored it
     worker: str | None = None  # the thread or child process that it ended
+    in_task: bool = False  # that worker is a task of asyncio's
+    number: int | None = None  # of its rank
     cause: "Raised | None" = None
 
     def chain(self) -> list["Raised"]:
@@ -50,26 +58,33 @@ def log_lines(log: bytes) -> list[str]:
     return [line for raw in re.split(rb"[\r\n]", _GLUED.sub(b"\n", log)) if (line := plain(raw).rstrip())]
 
 
+def split_rank(line: str) -> tuple[str, str]:
+    prefix = match[0] if (match := _RANK.match(line)) else ""
+    return prefix.strip(), line[len(prefix) :]
+
+
+def frame_of(match: re.Match[str]) -> Frame:
+    """From a match of its file, line and function."""
+    return Frame(match[3] or "<module>", match[1], int(match[2][:9]), not _LIBRARY.search(match[1]))
+
+
 def read_exceptions(lines: Sequence[str]) -> tuple[list[Raised], list[str]]:
     """Every exception, and the lines without their rank's prefix. Each rank is read apart from the others."""
     found: list[Raised] = []
-    bare: list[str] = []
+    split = [split_rank(line) for line in lines]
+    bare = without_logger_prefix([line for _, line in split])
     reading: dict[str, Raised] = {}
     latest: dict[str, Raised] = {}
     previous: dict[str, str] = {}
-    for index, whole in enumerate(lines):
-        prefix = match[0] if (match := _RANK.match(whole)) else ""
-        rank, line = prefix.strip(), whole[len(prefix) :]
-        bare.append(line)
+    for index, line in enumerate(bare):
+        rank = split[index][0]
         if not line:
             continue
         above, previous[rank] = previous.get(rank, ""), line
         if _HEADER in line:
             reading[rank] = _begin(Raised(index, rank, announced=True), line, above, latest.get(rank))
         elif frame := FRAME.fullmatch(line):
-            own = not _LIBRARY.search(frame[1])
-            current = reading.setdefault(rank, Raised(index, rank))
-            current.frames.append(Frame(frame[3] or "<module>", frame[1], int(frame[2][:9]), own))
+            reading.setdefault(rank, Raised(index, rank)).frames.append(frame_of(frame))
         elif line.startswith("    ") and FRAME.fullmatch(above) and rank in reading and reading[rank].frames:
             reading[rank].frames[-1] = replace(reading[rank].frames[-1], source=line.strip())
         elif _names_exception(line, reading.get(rank)):
@@ -85,6 +100,11 @@ def _begin(raised: Raised, line: str, above: str, latest: Raised | None) -> Rais
     if worker := _WORKER.search(above):
         raised.worker = worker[1] or worker[2]
         raised.start -= 1
+    elif task := _TASK.match(above):
+        raised.worker, raised.in_task = f"the task {task[1]}", True
+        raised.start -= 1
+    if rank := _RANK_NUMBER.match(raised.rank) or _SPAWNED.match(above):
+        raised.number = int(rank[1])
     if above.startswith(_CHAINED) or line.startswith(_CHAINED):
         raised.cause = latest
     raised.harmless = above.startswith(_HARMLESS) or bool(raised.cause and raised.cause.harmless)

@@ -2,18 +2,20 @@
 
 import math
 import re
+from signal import SIGKILL
 
 from contrun.diagnose import messages
 from contrun.diagnose.facts import Facts
 from contrun.spec.model import WORK
 from contrun.units import format_duration, format_size
-from contrun.watch.describe import action
-from contrun.watch.evidence import Frame
+from contrun.watch import describe, ranks
+from contrun.watch.evidence import Frame, dead_workers
 from contrun.watch.observed import Observed
 
 _WORK_FOLDER = re.compile(
     rf"^(?:{WORK}|/.*?/runs/[0-9a-f]{{8,}}/work[^/]*)/"
 )  # in a container, or on the host
+_DISTRIBUTED = "/torch/distributed/"
 # Such as tensorflow.python.framework.errors_impl., which would leave no room for the message.
 _CLUTTER = re.compile(r"^(?:\w+\.)+(?=\w+: )|\{\{function_node .*?\}\} ")
 
@@ -39,24 +41,27 @@ def words(facts: Facts) -> dict[str, str]:
         "detail": facts.detail.rstrip("."),
         "code": facts.exit_code is not None and str(facts.exit_code),
         "signal": facts.signal and facts.signal.name,
+        "worker_signal": facts.worker_signal and facts.worker_signal.name,
+        "side_code": facts.side_code,
         "quiet": evidence and evidence.quiet and format_duration(evidence.quiet),
         "file": disk_wait and disk_wait.wait and disk_wait.wait.target,
         "time": facts.spec.resources.time and format_duration(facts.spec.resources.time),
         "more_time": facts.spec.resources.time and format_duration(2 * facts.spec.resources.time),
-        "more_patience": format_duration(4 * facts.spec.watchdog.patience),
+        # No patience outlasts a proven deadlock.
+        "more_patience": facts.tier != "blocked" and format_duration(4 * facts.spec.watchdog.patience),
         "cards": ", ".join(dict.fromkeys(facts.cards)),
         "node": facts.lost_node,
         "mount": facts.mount,
         "native": matching_line(messages.NATIVE, facts),
-        "waiting": _waiting(facts),
         "lost_gpu": facts.lost_gpu,
         "nan_at": f" from step {seen.nan_step}" if seen.nan_step is not None else "",
         "loss": seen.loss is not None and f"{seen.loss:g}",
         "disk": seen.disk_path,
         "free": seen.disk_free is not None and format_size(seen.disk_free),
         **_memory_words(facts),
+        **_culprit_words(facts),
     }
-    optional = ("at", "comma_at", "where", "nan_at")
+    optional = ("at", "comma_at", "where", "nan_at", "who", "beside")
     return {name: str(value) for name, value in found.items() if value or name in optional}
 
 
@@ -68,11 +73,44 @@ def matching_line(pattern: str | None, facts: Facts) -> str | None:
     return shorten(_CLUTTER.sub("", line))
 
 
-def _waiting(facts: Facts) -> str | None:
-    if not facts.waiter or not facts.waiter[1].wait:
-        return None
-    process, thread = facts.waiter
-    return action(thread) if process.python else f"with {process.name} {action(thread)}"
+def _culprit_words(facts: Facts) -> dict[str, object]:
+    process, child, groups = facts.process, facts.child, ranks.groups(facts.processes)
+    thread = facts.blamed[1] if facts.blamed and facts.blamed[1].wait else None
+    waiting = thread and describe.waiting(process, thread, facts.processes)
+    log = process.log_file if facts.hung else None
+    dead = next(iter(dead_workers(facts.processes)), None)
+    crash = facts.error.signal and f"died of {facts.error.signal.name}"
+    resume = f"contrun resume {facts.run}"
+    distributed = facts.stands_in(_DISTRIBUTED) or facts.raised_in(_DISTRIBUTED)
+    return {
+        "who": _who(facts),
+        "waiting": waiting if process.python or not waiting else f"with {process.name} {waiting}",
+        "beside": describe.beside(facts.processes, place),
+        "child": child and f"`{shorten(child.command or child.name, 60)}`",
+        "dead": f"its worker (pid {dead.pid}) {describe.ending(dead)}"
+        if dead
+        else crash and f"a worker {crash}",
+        "killed_worker": dead and dead.exit_code == -SIGKILL and f"Pid {dead.pid}",
+        "lock_file": process.lock_file and process.lock_file.path,
+        "log_file": log and relative(log.path),
+        "host": facts.unresolved,
+        "offline_host": facts.spec.network == "none" and facts.unresolved,
+        "master_host": distributed and facts.unresolved,
+        "server_host": not distributed and facts.unresolved,
+        "odd": len(groups) > 1 and ranks.in_words(groups[0].ranks),
+        "nccl_resume": facts.uses_nccl and resume,
+        # Cards that can't reach each other stop every rank at the first exchange.
+        "p2p_resume": facts.uses_nccl and not facts.stepped and len(groups) <= 1 and resume,
+    }
+
+
+def _who(facts: Facts) -> str:
+    """The rank, or the job of a parallel command with its log."""
+    log = facts.process.log_file if facts.hung else None
+    job, path = (log.job, relative(log.path)) if log else (facts.side_job, facts.side_log)
+    if job:
+        return f" in job {job} ({path})"
+    return f" on {ranks.in_words(facts.rank)}" if facts.rank else f" (see {path})" if path else ""
 
 
 def _memory_words(facts: Facts) -> dict[str, object]:
@@ -113,7 +151,11 @@ def progress_words(seen: Observed) -> str:
 
 
 def place(frame: Frame) -> str:
-    return f"{_WORK_FOLDER.sub('', frame.file)}:{frame.line}"
+    return f"{relative(frame.file)}:{frame.line}"
+
+
+def relative(path: str) -> str:
+    return _WORK_FOLDER.sub("", path)
 
 
 def shorten(text: str, width: int = 160) -> str:

@@ -17,6 +17,8 @@ _LOCALE = ("LANG", "LC_ALL", "LC_CTYPE")
 
 def _defaults(base: Mapping[str, str]) -> dict[str, str]:
     env = {"PYTHONUNBUFFERED": "1"}
+    if "PYTHONFAULTHANDLER" not in base:  # so that a segfault leaves its line
+        env["PYTHONFAULTHANDLER"] = "1"
     if "PYTHONIOENCODING" not in base:
         env["PYTHONIOENCODING"] = "utf-8"
     if not any(base.get(name) for name in _LOCALE):

@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
-from contrun.deadline import Background
+from contrun.deadline import Background, within
 from contrun.errors import ContrunError, NoAnswer, UsageError
 from contrun.gpu.cards import Reading
 from contrun.gpu.probe import read
@@ -20,10 +21,12 @@ from contrun.store import requests
 from contrun.store.log import Log
 from contrun.store.run import Run
 from contrun.text import screen_lines
+from contrun.watch.details import with_details
 from contrun.watch.evidence import Disk, Evidence, JobProcess, load
 from contrun.watch.gpus import gpu_states
 from contrun.watch.look import glance, look
 from contrun.watch.meter import Meter
+from contrun.watch.pyspy import with_native_frames
 
 T = TypeVar("T")
 
@@ -31,17 +34,20 @@ LOOK_SECONDS = 12.0
 REQUEST = "stacks"
 _REPLY_SECONDS = 30.0
 _TAIL_LINES = 40
+_DETAIL_SECONDS = 5.0
+_MOST_UNWOUND = 2
+_STANDARD_LIBRARY = re.compile(r"/lib(?:64)?/python[\d.]+t?/(?!(?:site|dist)-packages/|ctypes/)")
 _XID = re.compile(rb"\d+,\d+,(\d+),[^;]*;(.*NVRM: (?:Xid|GPU .* fallen off).*)")
 
 
-def current_or_saved(run: Run, number: int | None = None) -> tuple[Evidence, bool]:
+def current_or_saved(run: Run, number: int | None = None, pause: bool = False) -> tuple[Evidence, bool]:
     """The evidence on an attempt, by default the newest that has any, and whether it was taken just now."""
     attempts = run.state().attempts
     if number is not None and number > len(attempts):
         raise UsageError(f"run {run.label} has no attempt {number}", f"`contrun inspect {run.id}` lists them")
     for attempt in reversed(attempts) if number is None else [attempts[number - 1]]:
         if attempt.started is not None and attempt.ended is None:
-            return collect_now(run), True
+            return collect_now(run, pause), True
         if saved := load(run, attempt.number):
             return saved, False
     which = f"run {run.label}" if number is None else f"attempt {number} of {run.label}"
@@ -51,7 +57,7 @@ def current_or_saved(run: Run, number: int | None = None) -> tuple[Evidence, boo
     )
 
 
-def collect_now(run: Run) -> Evidence:
+def collect_now(run: Run, pause: bool = False) -> Evidence:
     """The evidence on a run that is running now."""
     state = run.state()
     attempt = state.running_attempt
@@ -60,13 +66,15 @@ def collect_now(run: Run) -> Evidence:
             f"run {run.label} is {state.state}, so it has no processes", f"see `contrun why {run.id}`"
         )
     if attempt.host != host_name():
+        if pause:
+            raise UsageError(f"run {run.label} is on {attempt.host}", "for native frames, run this there")
         return _ask_supervisor(run, attempt.host)
-    return collect_here(job_of(run, attempt))
+    return collect_here(job_of(run, attempt), pause)
 
 
-def collect_here(job: Job) -> Evidence:
+def collect_here(job: Job, pause: bool = False) -> Evidence:
     cards = Background("NVML", lambda: read(5)) if job.attempt.gpus else None
-    return collect(job, look_within(job), cards.result(10) if cards else None)
+    return collect(job, look_within(job), cards.result(10) if cards else None, pause)
 
 
 def _ask_supervisor(run: Run, host: str) -> Evidence:
@@ -86,7 +94,22 @@ def _ask_supervisor(run: Run, host: str) -> Evidence:
 
 
 def start_look(job: Job) -> Background[tuple[JobProcess, ...]]:
-    return Background("reading the job's processes", lambda: look(job, LOOK_SECONDS - 2))
+    return Background("reading the job's processes", lambda: _look_in_detail(job))
+
+
+def _look_in_detail(job: Job) -> tuple[JobProcess, ...]:
+    deadline = time.monotonic() + LOOK_SECONDS - 1
+    processes = look(job, LOOK_SECONDS - 2)
+    left = min(deadline - time.monotonic(), _DETAIL_SECONDS)
+    try:
+        return within(left + 0.5, "reading the details", lambda: with_details(job, processes, left))
+    except NoAnswer:
+        return processes
+    except Exception:  # a verdict must not be lost for its wording
+        from loguru import logger
+
+        logger.exception("reading the details failed")
+        return processes
 
 
 def look_within(job: Job) -> tuple[JobProcess, ...]:
@@ -96,10 +119,16 @@ def look_within(job: Job) -> tuple[JobProcess, ...]:
         return glance(job)
 
 
-def collect(job: Job, processes: Sequence[JobProcess], reading: Reading | None) -> Evidence:
-    """Add the rest to a look at the processes. It takes three seconds at most."""
+def collect(
+    job: Job, processes: Sequence[JobProcess], reading: Reading | None, pause: bool = False
+) -> Evidence:
+    """Add the rest to a look at the processes. It takes three seconds at most.
+
+    `pause` adds native frames, for which a process has to be stopped for an instant.
+    """
     run, attempt = job.run, job.attempt
-    gaps = [f"no Python stacks of pid {one.pid}: {one.no_stacks}" for one in processes if one.no_stacks]
+    unread = (one for one in processes if one.no_stacks and one.threads)
+    gaps = [f"no Python stacks of pid {one.pid}: {one.no_stacks}" for one in unread]
     if not processes:
         gaps.append("the job's processes can't be seen from here")
     deadline = time.monotonic() + 3
@@ -117,13 +146,19 @@ def collect(job: Job, processes: Sequence[JobProcess], reading: Reading | None) 
     kernel = Background(
         "the kernel's log", lambda: xid_lines(attempt.started or attempt.created) if reading else ()
     )
+    unwound = {
+        one.pid: Background(f"the native stack of pid {one.pid}", partial(with_native_frames, job, one, 3))
+        for one in (_in_native_code(processes) if pause else ())
+    }
     use = answer(measure)
+    log_size, log_tail = answer(tail) or (None, ())
     raised = [one for one in reading.xids if one.uuid in attempt.gpus] if reading else []
     return Evidence(
         taken=time.time(),
         attempt=attempt.number,
-        processes=tuple(processes),
-        log_tail=answer(tail) or (),
+        processes=tuple((one.pid in unwound and answer(unwound[one.pid])) or one for one in processes),
+        log_tail=log_tail,
+        log_size=log_size,
         memory=use.memory if use else None,
         shm=use.shm if use else None,
         disks=answer(room) or (),
@@ -133,11 +168,20 @@ def collect(job: Job, processes: Sequence[JobProcess], reading: Reading | None) 
     )
 
 
-def _log_tail(job: Job) -> tuple[str, ...]:
-    hide = redactor(job.run)
-    return tuple(
-        hide(line)[-500:] for line in screen_lines(Log(job.run, job.attempt.number).tail())[-_TAIL_LINES:]
-    )
+def _in_native_code(processes: Sequence[JobProcess]) -> list[JobProcess]:
+    """The first few with a thread that may be inside a library's compiled code."""
+
+    def may_be(process: JobProcess) -> bool:
+        tops = (one.frames[0] for one in process.threads if one.frames and (one.main or one.own_frame))
+        return process.state != "D" and any(not _STANDARD_LIBRARY.search(top.file) for top in tops)
+
+    return [one for one in processes[:_MOST_UNWOUND] if may_be(one)]
+
+
+def _log_tail(job: Job) -> tuple[int, tuple[str, ...]]:
+    """The log's size, and its last lines."""
+    hide, log = redactor(job.run), Log(job.run, job.attempt.number)
+    return log.size(), tuple(hide(line)[-500:] for line in screen_lines(log.tail())[-_TAIL_LINES:])
 
 
 def disks(run: Run) -> tuple[Disk, ...]:

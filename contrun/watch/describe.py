@@ -1,12 +1,25 @@
 """Evidence and verdicts in words."""
 
 import math
+import signal
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from contrun.text import printable
 from contrun.units import format_duration, format_size
-from contrun.watch.evidence import Evidence, GpuState, JobProcess, Thread, Usage, WaitKind
+from contrun.watch import ranks
+from contrun.watch.evidence import (
+    Evidence,
+    Frame,
+    GpuState,
+    JobProcess,
+    Rendezvous,
+    Thread,
+    Usage,
+    WaitKind,
+    blamed,
+    dead_workers,
+)
 from contrun.watch.verdict import Verdict
 
 STOPPED = "a process of the job is stopped by a signal, so the watchdog waits; `kill -CONT` resumes it"
@@ -37,6 +50,8 @@ def action(thread: Thread) -> str:
         text = "waiting on pipes or sockets"
     elif wait.kind == "network" and wait.target == "unix socket":
         text = "waiting on a local socket"
+    elif wait.kind == "pipe" and wait.call in ("read", "readv", "write", "writev"):
+        text += " for input" if wait.call.startswith("read") else " that is full"
     if (wait.target or "").startswith("/"):
         text += f" ({wait.target})"
     if wait.holder:
@@ -46,14 +61,91 @@ def action(thread: Thread) -> str:
     return text
 
 
+def waiting(process: JobProcess, thread: Thread, processes: Sequence[JobProcess]) -> str:
+    """Like `action`, but it names the lock file, host, rendezvous or child where one is known."""
+    if lock := process.lock_file:
+        age = "" if lock.age is None else f" ({_roughly(lock.age)} old)"
+        holder = thread.wait.holder if thread.wait else None
+        held = f", which pid {holder} holds" if holder and holder > 0 else ""
+        return f"waiting for the lock file {lock.path}{age}{held}"
+    if process.unresolved:
+        return f"waiting for the host name {process.unresolved}, which doesn't resolve"
+    if process.rendezvous:
+        return _rendezvous(process.rendezvous)
+    if child := awaited_child(process, processes):
+        return f"waiting for its child {child.name} (pid {child.pid})"
+    return action(thread)
+
+
+def _roughly(seconds: float) -> str:
+    """In one unit, so that a warning which holds it seldom changes."""
+    unit = next((one for one in (86400, 3600, 60) if seconds >= one), 1)
+    return format_duration(seconds // unit * unit)
+
+
+def _rendezvous(found: Rendezvous) -> str:
+    noun = "node" if found.of_nodes else "rank"
+    absent = (
+        f"{ranks.in_words(found.missing, noun)} of {found.size}" if found.missing else f"the other {noun}s"
+    )
+    return f"waiting for {absent} to join the rendezvous" + (f" on {found.address}" if found.address else "")
+
+
+def awaited_child(process: JobProcess, processes: Sequence[JobProcess]) -> JobProcess | None:
+    """The child that it waits for, seen through any shell that only waits in turn."""
+    found = next((one for one in processes if one.pid in process.awaited), None)
+    for _ in processes:
+        if not (found and found.main and found.main.wait and found.main.wait.kind == "child"):
+            break
+        found = next((one for one in processes if one.parent == found.pid and one.main), found)
+    return found
+
+
+def ending(process: JobProcess) -> str:
+    code = process.exit_code
+    if code is None:
+        return "has ended"
+    if code >= 0:
+        return f"exited with code {code}"
+    return "died of " + next((one.name for one in signal.Signals if one == -code), f"signal {-code}")
+
+
+def beside(processes: Sequence[JobProcess], place: Callable[[Frame], str] = str) -> str:
+    """What the rest of the job adds to the blamed thread's wait, as a clause that can follow it."""
+    culprit, groups = blamed(processes), ranks.groups(processes)
+    if culprit is None:
+        return ""
+
+    def at(thread: Thread) -> str:
+        return f" at {place(thread.own_frame)}" if thread.own_frame else ""
+
+    clauses = [f"its worker (pid {one.pid}) {ending(one)}" for one in dead_workers(processes)[:1]]
+    if (child := awaited_child(culprit[0], processes)) and child.main:
+        clauses.append(f"{child.name} is {action(child.main)}{at(child.main)}")
+    if (gone := culprit[0].ended_ranks) and not culprit[0].rendezvous:
+        clauses.append(f"{ranks.in_words(gone)} had exited")
+    for group in groups[1:3]:
+        verb = "wait" if group.in_collective else "stand"
+        rendezvous = group.process.rendezvous
+        there = f" in the rendezvous on {rendezvous.address}" if rendezvous and rendezvous.address else ""
+        verb += "s" * (len(group.ranks) == 1) + there
+        clauses.append(f"{ranks.in_words(group.ranks)} {verb}{at(group.thread) or ' elsewhere'}")
+    return "".join(f"; {clause}" for clause in clauses)
+
+
 def doing(processes: Sequence[JobProcess]) -> str:
-    """One line on the process that best explains the job's state."""
-    process = next((one for one in processes if one.main), None)
-    if process is None or process.main is None:
+    """One line on the thread that best explains the job's state."""
+    culprit = blamed(processes)
+    if culprit is None:
         return "its processes can't be seen"
-    main = process.main
-    frame = main.own_frame or next(iter(main.frames), None)
-    return printable(f"{action(main)} at {frame}" if frame else f"{process.name} is {action(main)}")
+    process, thread = culprit
+    frame = thread.own_frame or next(iter(thread.frames), None)
+    text = waiting(process, thread, processes)
+    text = f"{text}{',' * (',' in text)} at {frame}" if frame else f"{process.name} is {text}"
+    if odd := ranks.odd_ones(processes):
+        text = f"{ranks.in_words(odd)} {'is' if len(odd) == 1 else 'are'} {text}"
+    log = f"; its log is {process.log_file.path}" if process.log_file else ""
+    return printable(text + beside(processes) + log)
 
 
 def finding(verdict: Verdict, processes: Sequence[JobProcess], seconds: float) -> str:
@@ -82,16 +174,24 @@ def nan_finding(step: int | None) -> str:
 
 def render(evidence: Evidence) -> list[str]:
     """Everything, as `contrun stacks` prints it."""
-    lines: list[str] = []
+    lines = [doing(evidence.processes), ""] if evidence.processes else []
     shown: dict[object, int] = {}
     for process in evidence.processes:
-        lines.append(f"pid {process.pid}  {format_size(process.memory)}  {process.command[:200]}")
+        rank = "" if process.rank is None else f"  rank {process.rank}"
+        lines.append(f"pid {process.pid}{rank}  {format_size(process.memory)}  {process.command[:200]}")
         key = (process.name, tuple((thread.frames, action(thread)) for thread in process.threads))
-        if key in shown and any(thread.frames for thread in process.threads):
+        if not process.threads:
+            lines.append(f"  {ending(process)}")
+        elif key in shown and any(thread.frames for thread in process.threads):
             lines.append(f"  the same as pid {shown[key]}")
         else:
             shown[key] = process.pid
             lines += _threads(process)
+        if process.log_file:
+            lines += [
+                f"  its log, {process.log_file.path}:",
+                *(f"    {one}" for one in process.log_file.tail),
+            ]
         lines.append("")
     lines += [
         f"{name}: {_usage(use)}" for name, use in (("memory", evidence.memory), ("shm", evidence.shm)) if use
@@ -115,6 +215,7 @@ def _threads(process: JobProcess) -> list[str]:
             continue
         name = f"thread {thread.name}" if thread.name and thread.name != process.name else "thread"
         lines.append(f"  {'main thread' if thread.main else name}: {doing}")
+        lines += [f"      {call}" for call in thread.native]
         for frame in thread.frames:
             mine = frame is thread.own_frame
             lines.append(f"    {'>' if mine else ' '} {frame}")

@@ -1,6 +1,9 @@
 """What a job was doing at one moment. It is saved before any kill, and `contrun stacks` prints it."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from contrun.records import from_data, to_data
@@ -53,11 +56,39 @@ class Thread:
     written: int = 0
     hands_over: bool | None = None  # this and `feeds` are set only in what older versions stored
     feeds: bool = False
+    native: tuple[str, ...] = ()  # the C and C++ frames above its Python ones, innermost first
+    only_takes: bool = False  # it waits for a queue's next item, and its code shows no sign of filling one
 
     @property
     def own_frame(self) -> Frame | None:
         """The innermost frame in the user's own code."""
         return next((frame for frame in self.frames if frame.own), None)
+
+    def inside(self, pattern: str) -> bool:
+        """Whether a library call that it is in matches, written as `file:line in function`."""
+        calls = takewhile(lambda frame: not frame.own, self.frames)
+        return any(re.search(pattern, str(frame)) for frame in calls)
+
+
+@dataclass(frozen=True)
+class LockFile:
+    path: str
+    age: float | None = None  # seconds since it changed
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    address: str | None = None
+    size: int | None = None  # how many it waits for in all
+    missing: tuple[int, ...] = ()  # those that this machine doesn't see there
+    of_nodes: bool = False  # it counts machines, not ranks
+
+
+@dataclass(frozen=True)
+class LogFile:
+    path: str
+    tail: tuple[str, ...] = ()
+    job: str | None = None  # the number that a launcher such as run.pl gave its writer
 
 
 @dataclass(frozen=True)
@@ -75,6 +106,14 @@ class JobProcess:
     threads: tuple[Thread, ...] = ()  # the main thread first
     no_stacks: str | None = None  # why a Python process has no frames
     exit_code: int | None = None  # of a zombie; negative for the signal that ended it
+    rank: int | None = None
+    ended_ranks: tuple[int, ...] = ()  # those that were started beside it, and are gone
+    rendezvous: Rendezvous | None = None
+    # The rest is read only of the process that is blamed.
+    lock_file: LockFile | None = None
+    unresolved: str | None = None  # a host name that it can't look up
+    awaited: tuple[int, ...] = ()  # the children that it waits for
+    log_file: LogFile | None = None  # where its output goes, if not to the job's log
 
     @property
     def main(self) -> Thread | None:
@@ -133,6 +172,7 @@ class Evidence:
     threshold: float | None = None  # the seconds that `tier` allowed
     processes: tuple[JobProcess, ...] = ()  # those that best explain a hang come first
     log_tail: tuple[str, ...] = ()
+    log_size: int | None = None  # what follows in the log was printed on being ended
     memory: Usage | None = None
     shm: Usage | None = None
     disks: tuple[Disk, ...] = ()
@@ -141,20 +181,23 @@ class Evidence:
     gaps: tuple[str, ...] = ()  # what couldn't be collected, and why
 
     @property
-    def culprit(self) -> tuple[JobProcess, Thread] | None:
-        """The thread to show first."""
-        return next(((process, process.main) for process in self.processes if process.main), None)
-
-    @property
-    def own_frames(self) -> tuple[Frame, ...]:
-        """Each distinct place in the user's own code where a thread stands, those of main threads first."""
-        mains = [process.main for process in self.processes if process.main]
-        others = [thread for process in self.processes for thread in process.threads[1:]]
-        return tuple(dict.fromkeys(thread.own_frame for thread in mains + others if thread.own_frame))
-
-    @property
     def own_frame(self) -> Frame | None:
-        return next(iter(self.own_frames), None)
+        culprit = blamed(self.processes)
+        return culprit[1].own_frame if culprit else None
+
+
+def blamed(processes: Sequence[JobProcess]) -> tuple[JobProcess, Thread] | None:
+    """The thread to show first: one in the user's own code, and a main thread before any other."""
+    mains = [(process, process.main) for process in processes if process.main]
+    others = [(process, thread) for process in processes for thread in process.threads[1:]]
+    return next((pair for pair in mains + others if pair[1].own_frame), mains[0] if mains else None)
+
+
+def dead_workers(processes: Sequence[JobProcess]) -> list[JobProcess]:
+    """Children that failed, and that their parents have not noticed. Those killed by a signal come first."""
+    pids = {one.pid for one in processes}
+    dead = (one for one in processes if one.exit_code and one.parent in pids)
+    return sorted(dead, key=lambda one: (one.exit_code or 0) > 0)
 
 
 def save(run: Run, evidence: Evidence) -> None:

@@ -1,23 +1,36 @@
 """Running py-spy against a job: from here where the kernel allows it, else from a helper container."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
+from itertools import takewhile
+from typing import Any
 
 from contrun.errors import ContrunError, NoAnswer
 from contrun.runtime.job import Job
 from contrun.watch import procfs
+from contrun.watch.evidence import JobProcess, Thread
 from contrun.watch.traceable import yama_scope
 
 IN_HELPER = "/contrun-py-spy"
 
 # A blocking dump stops the job and interrupts its system calls.
 DUMP = ("dump", "--json", "--full-filenames", "--nonblocking")
+
+Locals = list[tuple[str, dict[str, str]]]
+"""For each frame, innermost first: its file, and those of its variables that are strings or whole numbers."""
+
+_PLAIN_VALUE = re.compile(r'"(.*)"|(\d+)|"(.*\.\.\.)')
+_RUNTIME = re.compile(r"(?:libc|libpthread|ld)[-.]|(?:lib)?python|_\w+\.cpython")
+_MOST_NATIVE = 30
 
 
 @cache
@@ -74,6 +87,52 @@ def run_pyspy(job: Job, pid: int, arguments: Sequence[str], seconds: float) -> b
     if code != 0:
         raise ContrunError(complaint(err.decode(errors="replace")))
     return out
+
+
+def _dump(job: Job, pid: int, arguments: Sequence[str], seconds: float) -> list[list[dict[str, Any]]]:
+    """The frames of each thread."""
+    output = run_pyspy(job, pid, arguments, seconds).decode(errors="replace")
+    try:
+        return [one["frames"] for one in json.loads(output)]
+    except ValueError:
+        raise ContrunError(complaint(output)) from None
+
+
+def _shows(frames: Sequence[dict[str, Any]], thread: Thread) -> bool:
+    """Whether a second dump's frames are that thread's. Only the last byte of a line is sure to be right."""
+    seen = [(one["filename"], one["line"] % 256) for one in frames if not one["module"]]
+    own = [(frame.file, frame.line % 256) for frame in thread.frames]
+    return bool(own) and seen[: len(own)] == own
+
+
+def read_locals(job: Job, process: JobProcess, seconds: float) -> Locals:
+    """Of its first thread in the user's code, or else its main one. They may hold secrets: keep few."""
+    stacks = _dump(job, process.pid, (*DUMP, "--locals"), seconds)
+    thread = next((one for one in process.threads if one.own_frame), process.threads[0])
+    frames = next((one for one in stacks if _shows(one, thread)), stacks[0] if len(stacks) == 1 else [])
+    return [(frame["filename"], _plain_values(frame["locals"] or ())) for frame in frames]
+
+
+def _plain_values(variables: Sequence[dict[str, Any]]) -> dict[str, str]:
+    matches = {one["name"]: _PLAIN_VALUE.fullmatch(one["repr"] or "") for one in variables}
+    return {name: match[match.lastindex or 0] for name, match in matches.items() if match}
+
+
+def with_native_frames(job: Job, process: JobProcess, seconds: float) -> JobProcess:
+    """Unwinding stops the process for an instant."""
+    stacks = _dump(job, process.pid, ("dump", "--json", "--full-filenames", "--native"), seconds)
+
+    def given(thread: Thread) -> Thread:
+        frames = next((one for one in stacks if _shows(one, thread)), [])
+        above = takewhile(lambda one: one["module"], frames)
+        calls = [(one["name"], os.path.basename(one["module"])) for one in above]
+        if all(_RUNTIME.match(library) for _, library in calls):
+            return thread  # the interpreter's own waits, which the Python frames tell better
+        # A stripped library gives only addresses, and C++ gives names of any length.
+        shown = (f"{'?' if name.startswith('0x') else name[:120]} ({library})" for name, library in calls)
+        return replace(thread, native=tuple(dict.fromkeys(shown))[:_MOST_NATIVE])
+
+    return replace(process, threads=tuple(map(given, process.threads)))
 
 
 def complaint(output: str) -> str:

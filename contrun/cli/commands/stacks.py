@@ -10,8 +10,9 @@ from contrun.cli.arguments import json_option, run_argument
 @click.option(
     "--attempt", type=click.IntRange(min=1), metavar="N", help="Show what was saved when attempt N was ended."
 )
+@click.option("--native", is_flag=True, help="Add C and C++ frames. This pauses the job for an instant.")
 @json_option
-def command(run: str | None, attempt: int | None, as_json: bool) -> None:
+def command(run: str | None, attempt: int | None, native: bool, as_json: bool) -> None:
     """Show where every process and thread of a run stands.
 
     It reads Python stacks (2.7 and later), kernel waits, memory, disks and GPUs without pausing the job.
@@ -28,7 +29,7 @@ def command(run: str | None, attempt: int | None, as_json: bool) -> None:
     from contrun.watch.collect import current_or_saved
     from contrun.watch.describe import render
 
-    evidence, live = current_or_saved(open_home().find_one(run), attempt)
+    evidence, live = current_or_saved(open_home().find_one(run), attempt, native)
     if not live:
         output.say(f"as saved at {format_time(evidence.taken)}, before attempt {evidence.attempt} was ended")
     if as_json:

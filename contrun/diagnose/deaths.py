@@ -1,0 +1,59 @@
+"""A process that a signal killed raises nothing. Python's fault handler or a launcher reports it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from signal import Signals
+
+from contrun.diagnose.tracebacks import frame_of, split_rank
+from contrun.watch.evidence import Frame
+
+_FATAL = re.compile(r"Fatal Python error: (Segmentation fault|Aborted|Bus error|Illegal instr|Floating)")
+_SIGNALS = {"S": Signals.SIGSEGV, "A": Signals.SIGABRT, "B": Signals.SIGBUS, "I": Signals.SIGILL}
+_THREAD = re.compile(r"(Current thread|Stack|Thread)\b.*\(most recent call first\):")
+_FRAME = re.compile(r'  File "(.+)", line (\d+) in (.+)')
+_REST = re.compile(r"Extension modules: |  (?:<|\.\.\.|Garbage-collecting|Binary file |File )")
+_REPORT = re.compile(
+    r"rank +: (\d{1,6}) \(local_rank.*\n +exitcode +: (-?\d{1,3})\b"  # torchrun
+    r"|process (\d{1,6}) terminated with (?:signal (SIG\w+)|exit code (\d{1,3}))"  # torch's spawn
+    r"|process rank (\d{1,6}) with PID .* exited on (signal \d{1,2})\b"  # mpirun
+)
+
+
+@dataclass(frozen=True)
+class Death:
+    signal: Signals | None = None
+    frames: tuple[Frame, ...] = ()  # of the thread that crashed, innermost first
+    rank: int | None = None
+    at: int | None = None  # where its dump stood among the other lines
+
+
+def without_dumps(lines: Sequence[str]) -> tuple[list[str], Death | None]:
+    """The lines that aren't the fault handler's, and the last crash that it reported."""
+    kept: list[str] = []
+    death, current = None, False
+    for whole in lines:
+        line = split_rank(whole)[1]
+        if fatal := _FATAL.match(line):
+            death = Death(_SIGNALS.get(fatal[1][0], Signals.SIGFPE), at=len(kept))
+        elif death and (thread := _THREAD.fullmatch(line)):
+            current = thread[1] != "Thread" and not death.frames
+        elif death and (frame := _FRAME.fullmatch(line)):
+            death = replace(death, frames=(*death.frames, frame_of(frame))) if current else death
+        elif not (death and death.at == len(kept) and _REST.match(line)):
+            kept.append(whole)
+    return kept, death
+
+
+def reported(lines: Iterable[str]) -> Death | None:
+    """The rank that a launcher saw fail. Those that it then ended, or that lost their peer, come second."""
+    found = []
+    for match in _REPORT.finditer("\n".join(lines)):
+        rank, how = filter(None, match.groups())
+        number = how.replace("signal ", "-")
+        signal = next((one for one in Signals if how == one.name or number == str(-one)), None)
+        found.append(Death(signal, rank=int(rank)))
+    failed = [
+        one for one in reversed(found) if one.signal != Signals.SIGTERM
+    ]  # torchrun's root cause is last
+    return min(failed, key=lambda one: one.signal is None, default=None)
