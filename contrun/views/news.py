@@ -22,8 +22,8 @@ class News(NamedTuple):
     standing: bool = False  # it holds until somebody acts, so it is never too late to tell
 
 
-def of_run(state: RunState, watchdog_acts: bool, moved: float | None) -> Iterator[News]:
-    """The news that is still current; what the user did is none. `moved` is the last progress."""
+def of_run(state: RunState, moved: float | None) -> Iterator[News]:
+    """The news that is still current; what the user did is none. `moved`: when the job last got on."""
     last = state.last if len(state.attempts) > state.reopened_after else None
     if state.state == "succeeded":
         took = format_duration(sum(one.seconds for one in state.attempts))
@@ -44,13 +44,10 @@ def of_run(state: RunState, watchdog_acts: bool, moved: float | None) -> Iterato
     elif last and not last.ending and not last.ended:
         # A new supervisor clears a warning and raises it again, so the keys don't rest on the journal.
         wanted: list[tuple[str, str, Kind, str]] = [
-            ("gpu_sick", "gpu", "quarantine", "has a quarantined GPU")
+            ("gpu_sick", "gpu", "quarantine", "has a quarantined GPU"),
+            ("hang", f"hang-{moved}", "hang", "looks hung"),
+            ("nan", "nan", "nan", "has a NaN loss"),
         ]
-        if not watchdog_acts:
-            wanted += [
-                ("hang", f"hang-{moved}", "hang", "looks hung"),
-                ("nan", "nan", "nan", "has a NaN loss"),
-            ]
         for warning, key, kind, title in wanted:
             if text := state.warnings.get(warning):
                 lines = (text, "The job is left running.")

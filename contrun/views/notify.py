@@ -66,12 +66,11 @@ def settle(seconds: float) -> None:
 def _announce(writer: Writer) -> None:
     from contrun.views import news
 
-    run, state, watchdog = writer.run, writer.state, writer.run.spec.watchdog
+    run, state = writer.run, writer.state
     siblings = read_json(run.submission_folder / "runs.json") or [run.id]
     in_sweep = len(siblings) > 1
     told = {event["key"] for event in state.events if event["event"] == "announced"}
-    acts = watchdog.enabled and watchdog.action == "stop"
-    for item in news.of_run(state, acts, run.live().get("last_progress")):
+    for item in news.of_run(state, run.live().get("last_advance")):
         if item.key in told or (in_sweep and item.kinds == ("success",)):
             continue
         footer = "" if item.final and not in_sweep else _allowance(run, item.kinds[0], in_sweep)

@@ -11,6 +11,10 @@ GPU_FLOOR = 5  # percent
 # Where every thread that could use the network is known to be telemetry, only a real transfer counts.
 TRANSFER_FLOOR = 64 << 10
 
+CHATTER = 1 << 10  # bytes a second that each process may send to the job's others, as torchrun's ranks do
+REQUEST_BYTES = 200  # more than the stray packets of an idle interface
+BUSY_PROCESS = 0.25  # cores
+
 
 @dataclass
 class Floor:

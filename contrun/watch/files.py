@@ -16,7 +16,6 @@ from contrun.runtime.folders import mounts, writable_folders
 from contrun.runtime.job import Job
 from contrun.watch import procfs
 from contrun.watch.repeats import gist, plain
-from contrun.watch.stance import HEARTBEAT
 
 _MOST_ENTRIES = 50_000
 _MOST_IN_A_FOLDER = 5_000
@@ -27,7 +26,8 @@ _TAIL_BYTES, _TAIL_LINES = 1000, 5
 _READ = os.O_RDONLY | os.O_NONBLOCK
 
 # Loggers write to these folders on a timer, whether the job works or not.
-_NOT_THE_JOBS = re.compile(r"\.?(?:wandb|neptune|aim|cometml-runs|clearml|git)|swanlog|\.contrun.*")
+_LOGGERS = re.compile(r"\.?(?:wandb|neptune|aim|cometml-runs|clearml|git)|swanlog|\.contrun.*")
+_CONTRUNS = re.compile(r"\.contrun.*")
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 
 
@@ -55,29 +55,26 @@ class FileWatch:
         self._last_lines: dict[str, str] = {}
         self._met: set[object] = set()
 
-    def scan(self, since: float, wrote: bool, is_output: Callable[[str], bool]) -> Changes:
+    def scan(self, since: float, wrote: bool, is_output: Callable[[str], bool], logs: bool) -> Changes:
         """Look for changes after `since`, newest folders first and within bounds.
 
         `wrote`: the job may have written something, so a change in a folder that others share can be its own.
+        `logs`: a known logger runs in the job. Otherwise a folder named like a logger's is the user's.
         """
-        began = time.thread_time()
+        began, skipped = time.thread_time(), _LOGGERS if logs else _CONTRUNS
         pids = self._job.pids()[:_MOST_PROCESSES]
         positions: dict[tuple[int, int, str], int] = {}
         recent: dict[tuple[int, int], tuple[float, int]] = {}
         changed = touched = None
         last_lines: dict[str, str] = {}
-        in_folders = _walk(self._folders(pids), self._job.run.home.path)
+        in_folders = _walk(self._folders(pids), self._job.run.home.path, skipped)
         if not wrote:
             in_folders = (one for one in in_folders if not self._is_a_strangers(one))
-        for found in chain(self._open_files(pids, positions), in_folders):
+        for found in chain(self._open_files(pids, positions, skipped), in_folders):
             status = found.status
             # tar and cp -p set the modification time back; the change time they can't.
             key, when = (status.st_dev, status.st_ino), status.st_ctime
             if when <= since or key in recent:
-                continue
-            if HEARTBEAT.search(found.name):  # a heartbeat rewrites one file; new ones may be ECG data
-                if not self._met_before(found.name):
-                    touched = max(when, touched or 0)
                 continue
             recent[key] = (when, status.st_size)
             if recent[key] == self._recent.get(key) or when <= (changed or 0):
@@ -128,13 +125,15 @@ class FileWatch:
                     folders[top] = {os.path.relpath(one, path) for one in targets}
         return folders
 
-    def _open_files(self, pids: Sequence[int], positions: dict[tuple[int, int, str], int]) -> Iterator[_File]:
+    def _open_files(
+        self, pids: Sequence[int], positions: dict[tuple[int, int, str], int], skipped: re.Pattern[str]
+    ) -> Iterator[_File]:
         """The files open for writing, wherever they are. Fills `positions` for those open for reading."""
         for pid in pids:
             for number, name in procfs.open_files(pid).items():
                 if not name.startswith("/") or name.startswith(_NOT_FILES):
                     continue
-                if any(map(_NOT_THE_JOBS.fullmatch, name.split("/")[:-1])):
+                if any(map(skipped.fullmatch, name.split("/")[:-1])):
                     continue
                 about, path = procfs.read(f"/proc/{pid}/fdinfo/{number}"), f"/proc/{pid}/fd/{number}"
                 if not int(str(procfs.field(about, "flags:") or 0), 8) & os.O_ACCMODE:
@@ -159,15 +158,15 @@ def _last_lines(file: _File) -> list[str]:
     return []
 
 
-def _walk(folders: Mapping[str, Collection[str]], skipped: Path) -> Iterator[_File]:
-    """Files and folders, without following links. `skipped` is contrun's own state, which never rests.
+def _walk(folders: Mapping[str, Collection[str]], home: Path, skipped: re.Pattern[str]) -> Iterator[_File]:
+    """Files and folders, without following links. `home` is contrun's own state, which never rests.
 
     `folders` gives each top with the relative paths to leave out of it.
     """
     deadline, left = time.monotonic() + _MOST_SECONDS, _MOST_ENTRIES
     seen = set()
     with suppress(OSError):
-        seen.add(_identity(os.stat(skipped)))
+        seen.add(_identity(os.stat(home)))
     queue: list[tuple[float, str, tuple[str, ...]]] = [(-float("inf"), top, ()) for top in folders]
     while queue and left > 0 and time.monotonic() < deadline:
         _, top, names = heapq.heappop(queue)
@@ -188,7 +187,7 @@ def _walk(folders: Mapping[str, Collection[str]], skipped: Path) -> Iterator[_Fi
                             newest = max(newest, found.st_ctime)
                             opener = partial(os.open, entry.name, _READ | os.O_NOFOLLOW, dir_fd=folder)
                             yield _File(entry.name, found, opener, top)
-                        elif len(names) < _DEEPEST and not _NOT_THE_JOBS.fullmatch(entry.name):
+                        elif len(names) < _DEEPEST and not skipped.fullmatch(entry.name):
                             heapq.heappush(queue, (-found.st_ctime, top, (*names, entry.name)))
             # The folder's own time tells of deletions, and of new files past the bound.
             if status.st_ctime > newest:

@@ -13,7 +13,7 @@ from contrun.watch.activity import GPU_FLOOR
 from contrun.watch.evidence import GpuOwner, GpuState
 
 GpuWork = Literal["idle", "busy", "unsure", "spinning"]
-"""`unsure`: a card is busy, but maybe with another's work. `spinning`: busy, yet moving no data."""
+"""`unsure`: a card is busy, but maybe with another's work. `spinning`: no busy card moves data."""
 
 _SPIN_USE, _SPIN_TRAFFIC = 95, 2  # percent
 _SPIN_POWER, FLAT_POWER = 0.55, 0.1  # of the card's limit
@@ -69,7 +69,8 @@ def gpu_work(states: Sequence[GpuState], shared: bool) -> GpuWork:
     """A card that reports no use counts as idle: feeding a GPU always takes some CPU as well."""
     busy = [state for state in states if (state.use or 0) > GPU_FLOOR]
     crowded = [state for state in busy if any(not one.ours for one in state.owners)]
-    if busy and len(busy) == len(states) and not shared and not crowded and all(map(_spins, busy)):
+    known = all(state.use is not None for state in states)
+    if busy and known and not shared and not crowded and all(map(_spins, busy)):
         return "spinning"
     if any((state.use or 0) >= _DESKTOP_USE and state not in crowded for state in busy):
         return "busy"

@@ -1,6 +1,9 @@
 """What only a tracer may read of a process: its system calls, open files and Python stacks."""
 
+import os
 import re
+import stat
+import struct
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,9 +11,14 @@ from dataclasses import dataclass, field
 
 from contrun.errors import ContrunError, NoAnswer
 from contrun.runtime.job import Job
-from contrun.watch import procfs, pyspy
+from contrun.watch import procfs, pyspy, waits
 
-# Shell built-ins, ls and grep: little enough for any image that has sh.
+_MACHINE = os.uname().machine
+_POINTERS = " ".join(
+    f"{call}) at=${index + 2} ;;" for call, index in waits.timeout_pointers(_MACHINE).items()
+)
+
+# Shell built-ins, ls, grep, dd and od: little enough for any image that has sh.
 _SCRIPT = f"""
 for pid; do
   cd "/proc/$pid" || continue
@@ -20,6 +28,10 @@ for pid; do
     read -r call <"$task/syscall"
     read -r channel <"$task/wchan"
     echo "thread ${{task#task/}} ${{channel:-0}} $call"
+    {{ read -r _ got; read -r _ gave; }} <"$task/io" && echo "moved ${{task#task/}} $got $gave"
+    set -- $call
+    case $1 in {_POINTERS} *) at=0x0 ;; esac
+    [ "$at" = 0x0 ] || echo timeout "${{task#task/}}" $(dd if=mem bs=1 skip=$((at)) count=16 | od -An -td8)
   done
   QUOTING_STYLE=literal ls -l fd
   grep -H ^tfd: fdinfo/*
@@ -28,7 +40,7 @@ for pid; do
   {pyspy.IN_HELPER} {" ".join(pyspy.DUMP)} --pid "$pid" 2>&1
 done 2>/dev/null
 """
-_OPEN_FILE = re.compile(r" (\d+) -> (.*)")
+_OPEN_FILE = re.compile(r"l(.)(.).*? (\d+) -> (.*)")
 _WATCHED = re.compile(r"^tfd: *(\d+)", re.MULTILINE)
 _MOST_HELPERS = 4
 
@@ -39,11 +51,21 @@ class Inside:
 
     calls: dict[int, str] = field(default_factory=dict)
     channels: dict[int, str] = field(default_factory=dict)
+    moved: dict[int, tuple[int, int]] = field(default_factory=dict)  # bytes read and written
+    timeouts: dict[int, tuple[int, int]] = field(default_factory=dict)  # seconds, and their fraction
     files: dict[int, str] = field(default_factory=dict)
+    readable: set[str] = field(default_factory=set)  # of those files, by name
+    writable: set[str] = field(default_factory=set)
     watched: dict[int, list[int]] = field(default_factory=dict)  # the descriptors in each epoll set
     python: bool = False
     dump: str = ""  # py-spy's JSON, or its complaint
     error: str | None = None
+
+    def note_ends(self, name: str, reads: bool, writes: bool) -> None:
+        if reads:
+            self.readable.add(name)
+        if writes:
+            self.writable.add(name)
 
 
 def read_insides(job: Job, pids: Sequence[int], deadline: float) -> dict[int, Inside]:
@@ -85,6 +107,9 @@ def _dump(job: Job, pid: int, deadline: float) -> str:
 def _read_here(pid: int) -> Inside:
     inside = Inside(files=procfs.open_files(pid), python=procfs.is_python(pid))
     for number, name in inside.files.items():
+        with suppress(OSError):
+            mode = os.lstat(f"/proc/{pid}/fd/{number}").st_mode
+            inside.note_ends(name, reads=bool(mode & stat.S_IRUSR), writes=bool(mode & stat.S_IWUSR))
         if name == "anon_inode:[eventpoll]":
             about = procfs.read(f"/proc/{pid}/fdinfo/{number}", 256 << 10) or ""
             inside.watched[number] = [int(one) for one in _WATCHED.findall(about)]
@@ -93,6 +118,11 @@ def _read_here(pid: int) -> Inside:
         inner = procfs.field(procfs.read(f"{task}/status"), "NSpid:") or tid
         inside.calls[inner] = procfs.read(f"{task}/syscall") or ""
         inside.channels[inner] = procfs.read(f"{task}/wchan") or ""
+        io = procfs.read(f"{task}/io")
+        inside.moved[inner] = (procfs.field(io, "rchar:") or 0, procfs.field(io, "wchar:") or 0)
+        if address := waits.timeout_address(inside.calls[inner], _MACHINE):
+            with suppress(OSError, OverflowError, struct.error), open(f"/proc/{pid}/mem", "rb", 0) as memory:
+                inside.timeouts[inner] = struct.unpack("=qq", os.pread(memory.fileno(), 16, address))
     return inside
 
 
@@ -115,8 +145,12 @@ def parse_helper(output: str) -> dict[int, Inside]:
             inside.python = True
         elif thread := re.fullmatch(r"thread (\d+) (\S+) (running|[-\d][\da-fx ]*|)", line):
             inside.channels[int(thread[1])], inside.calls[int(thread[1])] = thread[2], thread[3]
+        elif pair := re.fullmatch(r"(moved|timeout) (\d+) (\d+) (\d+)", line):
+            kept = inside.moved if pair[1] == "moved" else inside.timeouts
+            kept[int(pair[2])] = (int(pair[3]), int(pair[4]))
         elif watched := re.match(r"fdinfo/(\d+):tfd: *(\d+)", line):
             inside.watched.setdefault(int(watched[1]), []).append(int(watched[2]))
-        elif opened := _OPEN_FILE.search(line):
-            inside.files[int(opened[1])] = opened[2]
+        elif opened := _OPEN_FILE.match(line):
+            inside.files[int(opened[3])] = opened[4]
+            inside.note_ends(opened[4], reads=opened[1] == "r", writes=opened[2] == "w")
     return found

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 from contrun.redact import redactor
 from contrun.runtime.job import Job
 from contrun.watch import network, procfs, pyspy, waits
-from contrun.watch.evidence import Frame, JobProcess, Thread
+from contrun.watch.blame import by_blame
+from contrun.watch.evidence import Frame, JobProcess, Thread, Wait
 from contrun.watch.insides import Inside, read_insides
 from contrun.watch.peers import Sockets, sort_sockets
 from contrun.watch.source import Sources
-from contrun.watch.stance import by_blame
 
 _DEEPEST = 100
+_EVENT = "anon_inode:[eventfd]"
 _STACK_REACH = 4 << 20
 _PACKAGE = re.compile(r".*/(?:site|dist)-packages/[^/]+/")
 _THREAD_START = re.compile(r"_+bootstrap")
@@ -37,10 +38,19 @@ def look(job: Job, seconds: float) -> tuple[JobProcess, ...]:
     insides = read_insides(job, pids, time.monotonic() + seconds)
     held = network.socket_inodes([name for inside in insides.values() for name in inside.files.values()])
     sockets = sort_sockets(pids[0] if pids else 0, held)
+    own = _own_channels(insides.values(), sockets)
     holders = _outside_lock_holders(procfs.read("/proc/locks", 1 << 20) or "", pids)
     hide = redactor(job.run)  # a shell expands `--key $TOKEN` into a command line
-    found = [_process(job, pid, insides[pid], sockets, holders.get(pid), hide) for pid in pids]
+    found = [_process(job, pid, insides[pid], sockets, own, holders.get(pid), hide) for pid in pids]
     return by_blame(_own_entry_package([process for process in found if process]))
+
+
+def _own_channels(insides: Collection[Inside], sockets: Sockets) -> set[str]:
+    """The pipes and sockets of which the job holds both ends."""
+    readable = {name for inside in insides for name in inside.readable}
+    both = {name for inside in insides for name in inside.writable & readable}
+    pipes = {name for name in both if name.startswith(("pipe:", "/"))}
+    return {_EVENT, *pipes, *(f"socket:[{inode}]" for inode in sockets.paired)}
 
 
 def glance(job: Job) -> tuple[JobProcess, ...]:
@@ -62,21 +72,27 @@ def _channel(text: str | None) -> str | None:
 
 
 def _process(
-    job: Job, pid: int, inside: Inside, sockets: Sockets, holder: int | None, hide: Callable[[str], str]
+    job: Job,
+    pid: int,
+    inside: Inside,
+    sockets: Sockets,
+    own: Collection[str],
+    holder: int | None,
+    hide: Callable[[str], str],
 ) -> JobProcess | None:
     stat = procfs.stat(pid)
     if stat is None:
         return None
     held = network.socket_inodes(inside.files.values())
-    local, outside = ({f"socket:[{inode}]" for inode in held & kind} for kind in sockets)
+    local, outside = ({f"socket:[{inode}]" for inode in held & kind} for kind in sockets[:2])
     files = {number: waits.UNIX_SOCKET if name in local else name for number, name in inside.files.items()}
-    threads = _kernel_threads(pid, inside, files, outside, holder)
+    threads = _kernel_threads(pid, inside, files, outside, own, holder)
     error = inside.error
     if inside.dump:
         try:
             sources = Sources(job.run, pid)
             stacks = [_stack(one, sources, hide) for one in json.loads(inside.dump)]
-            threads = _with_stacks(threads, stacks, inside.calls, sources)
+            threads = _with_stacks(threads, stacks, inside.calls)
         except ValueError:
             error = pyspy.complaint(inside.dump)
     # A first thread that has ended leaves a zombie, while the process lives on in the others.
@@ -94,13 +110,26 @@ def _process(
         outside_peers=len(outside),
         threads=tuple(live),
         no_stacks=error if inside.python else None,
+        exit_code=None if live else _exit_code(stat.status),
     )
 
 
+def _exit_code(status: int) -> int:
+    return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
 def _kernel_threads(
-    pid: int, inside: Inside, files: Mapping[int, str], outside: Collection[str], holder: int | None
+    pid: int,
+    inside: Inside,
+    files: Mapping[int, str],
+    outside: Collection[str],
+    own: Collection[str],
+    holder: int | None,
 ) -> dict[int, Thread]:
-    """By their numbers inside the container, the main thread first."""
+    """By their numbers inside the container, the main thread first.
+
+    `outside` are connections that lead out of the job, and `own` what only the job can write to.
+    """
     threads = {}
     for tid in sorted(procfs.numbered(f"/proc/{pid}/task"), key=lambda tid: tid != pid):
         status = procfs.read(f"/proc/{pid}/task/{tid}/status")
@@ -111,13 +140,37 @@ def _kernel_threads(
         wait = waits.decode(found[2], inside.calls.get(inner), channel, files, os.uname().machine)
         if wait and wait.call in ("flock", "fcntl"):
             wait = replace(wait, holder=holder)
-        elif wait and (wait.call or "").startswith("epoll"):
-            watched = map(files.get, inside.watched.get(waits.first_argument(inside.calls[inner]), ()))
-            wait = replace(wait, target=next((name for name in watched if name in outside), None))
+        elif wait and wait.call:
+            wait = _with_far_end(wait, inside.calls[inner], inside, outside, own)
+        if wait and wait.call and wait.timed:
+            seconds = waits.seconds_left(wait.call, inside.calls[inner], inside.timeouts.get(inner))
+            wait = replace(wait, seconds=seconds)
+        read, written = inside.moved.get(inner, (0, 0))
         threads[inner] = Thread(
-            tid, found[1], tid == pid, found[2], channel, wait, wakes=procfs.wakes(status)
+            tid,
+            found[1],
+            tid == pid,
+            found[2],
+            channel,
+            wait,
+            wakes=procfs.wakes(status),
+            read=read,
+            written=written,
         )
     return threads
+
+
+def _with_far_end(
+    wait: Wait, syscall: str, inside: Inside, outside: Collection[str], own: Collection[str]
+) -> Wait:
+    descriptor = waits.first_argument(syscall)
+    if (wait.call or "").startswith("epoll"):
+        watched = [inside.files.get(one) for one in inside.watched.get(descriptor, ())]
+        target = next((name for name in watched if name in outside), None)
+        return replace(wait, target=target, outside=not watched or any(name not in own for name in watched))
+    if wait.kind in ("pipe", "network") and wait.target:
+        return replace(wait, outside=inside.files[descriptor] not in own)
+    return wait
 
 
 def _outside_lock_holders(locks: str, pids: Collection[int]) -> dict[int, int]:
@@ -146,7 +199,7 @@ def _stack(data: Mapping[str, Any], sources: Sources, hide: Callable[[str], str]
 
 
 def _with_stacks(
-    threads: Mapping[int, Thread], stacks: Sequence[_Stack], calls: Mapping[int, str], sources: Sources
+    threads: Mapping[int, Thread], stacks: Sequence[_Stack], calls: Mapping[int, str]
 ) -> dict[int, Thread]:
     """Give each kernel thread its Python stack."""
     merged = dict(threads)
@@ -164,24 +217,22 @@ def _with_stacks(
         if tid is None or merged[tid].frames:
             unmatched.append(stack)
         else:
-            merged[tid] = _given(merged[tid], stack, sources)
+            merged[tid] = _given(merged[tid], stack)
     if unmatched and not merged[first].frames:
         # py-spy lists the oldest thread last. In a forked worker, the one that forked is the main thread.
         forked = [one for one in unmatched if one.frames[-1].file.endswith("multiprocessing/process.py")]
         main = (forked or [one for one in unmatched if not one.started] or unmatched)[-1]
         unmatched.remove(main)
-        merged[first] = _given(merged[first], main, sources)
+        merged[first] = _given(merged[first], main)
     # Python 2 keeps the states of threads that a fork left behind, so there may be more stacks than threads.
     spare = [tid for tid in rest if not merged[tid].frames]
     for index, stack in enumerate(unmatched[: len(spare)]):
-        merged[-1 - index] = _given(Thread(0), stack, sources)
+        merged[-1 - index] = _given(Thread(0), stack)
     return merged
 
 
-def _given(thread: Thread, stack: _Stack, sources: Sources) -> Thread:
-    hands_over = None if thread.main else sources.hands_over(stack.frames)
-    name, feeds = stack.name or thread.name, sources.feeds(stack.frames)
-    return replace(thread, name=name, frames=stack.frames, hands_over=hands_over, feeds=feeds)
+def _given(thread: Thread, stack: _Stack) -> Thread:
+    return replace(thread, name=stack.name or thread.name, frames=stack.frames)
 
 
 def _own_entry_package(processes: list[JobProcess]) -> list[JobProcess]:

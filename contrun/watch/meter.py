@@ -17,18 +17,23 @@ class Use:
     """Amounts are since the previous measure; levels are of now."""
 
     cpu: float = 0  # seconds
-    busiest: float = 0  # the most that one process took
+    cpu_by_process: Mapping[int, float] = field(default_factory=dict)
     read: int = 0  # bytes, from the cache and pipes too
     written: int = 0
     disk_read: int = 0  # bytes that reached a disk
     disk_written: int = 0
     network: int = 0
+    loopback: int = 0  # the part of that between the job's own processes
     writes_known: bool = False  # another user's processes hide their I/O
     memory: Usage | None = None
     shm: Usage | None = None
     oom_kills: int = 0
     states: Mapping[int, str] = field(default_factory=dict)  # of each process's main thread
     wakes: Mapping[int, int] = field(default_factory=dict)
+
+    @property
+    def busiest(self) -> float:
+        return max(self.cpu_by_process.values(), default=0)
 
 
 class Meter:
@@ -63,14 +68,16 @@ class Meter:
         counted = own_cgroup.memory() if own_cgroup else None
         memory, shared = counted or (sum(map(_private_memory, stats)), 0)
         before, self._cpu = self._cpu, {pid: stat.cpu for pid, stat in stats.items()}
+        traffic, loopback = self._network(list(stats), hidden=not io)
         return Use(
             cpu=self._since("cpu", (own_cgroup and own_cgroup.cpu()) or self._tree_cpu(stats)),
-            busiest=max(cpu - before.get(pid, cpu) for pid, cpu in self._cpu.items()),
+            cpu_by_process={pid: cpu - before.get(pid, cpu) for pid, cpu in self._cpu.items()},
             read=int(self._since("read", read)),
             written=int(self._since("written", written)),
             disk_read=int(self._since("disk_read", disk_read)),
             disk_written=int(self._since("disk_written", disk_written)),
-            network=self._network(list(stats), hidden=not io),
+            network=traffic,
+            loopback=loopback,
             writes_known=len(io) == len(stats),
             memory=Usage(memory, self._memory_limit(memory)),
             shm=self._shm(first, shared),
@@ -113,18 +120,25 @@ class Meter:
         orphans = launcher.children_cpu if launcher else 0
         return orphans + sum(stat.cpu + stat.children_cpu for stat in stats.values())
 
-    def _network(self, pids: list[int], hidden: bool) -> int:
+    def _network(self, pids: list[int], hidden: bool) -> tuple[int, int]:
+        """All the job's traffic, and the part of it between its own processes."""
         shares_network = self._spec.runtime == "host" or self._spec.network == "host"
         if shares_network and not hidden:
             inodes = network.socket_inodes([name for pid in pids for name in procfs.open_files(pid).values()])
-            counts = network.tcp_bytes() if inodes else {}
-            if counts is not None:
-                before, self._sockets = self._sockets, {one: counts[one] for one in inodes if one in counts}
+            found = network.tcp_connections() if inodes else {}
+            if found is not None:
+                ours = {inode: found[inode] for inode in inodes if inode in found}
+                before, self._sockets = self._sockets, {inode: one.moved for inode, one in ours.items()}
                 if before is None:
-                    return 0
-                return sum(max(count - before.get(one, 0), 0) for one, count in self._sockets.items())
+                    return 0, 0
+                ends = {(one.here, one.there) for one in ours.values()}
+                moved = {one: max(one.moved - before.get(inode, 0), 0) for inode, one in ours.items()}
+                # Both ends count what passes between them.
+                twice = sum(count for one, count in moved.items() if (one.there, one.here) in ends)
+                return sum(moved.values()) - twice + twice // 2, twice // 2
         # On the host's network this is everyone's traffic, which errs towards calling the job busy.
-        return int(self._since("network", network.namespace_bytes(pids[0])))
+        total, loopback = network.namespace_bytes(pids[0])
+        return int(self._since("network", total)), int(self._since("loopback", loopback))
 
     def _memory_limit(self, used: int) -> int | None:
         if self._limit is not None:

@@ -27,7 +27,9 @@ class Observed:
     nan_step: int | None = None
     nan_count: int = 0  # losses in that streak
     nan_sustained: bool = False  # the streak is too long to be a passing overflow
+    several_trainings: bool = False  # a search or a loop of trials, in which NaN is never sustained
     last_progress: float | None = None
+    last_advance: float | None = None  # the same, without what it printed or wrote while its step stood still
 
     # From the kernel.
     oom_kills: int = 0

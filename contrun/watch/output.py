@@ -4,16 +4,21 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterable
+from typing import Literal
 
 from contrun.watch.observed import Observed
-from contrun.watch.progress import Reading, Source, read_line
-from contrun.watch.repeats import LONGEST_LINE, Repeats, plain
+from contrun.watch.progress import Reading, Source, counter, read_line
+from contrun.watch.repeats import LONGEST_LINE, Repeats, is_about_waiting, plain
+from contrun.watch.trainings import Trainings
 
 _LINES_READ = 24  # of each batch: reading every line of a flood would cost more than the job's printing
 _LINES_SEARCHED = 3000  # of a batch, when looking for one new line or for where NaN began
 _LONGEST_SEARCHED = 64 << 10  # of one line, for the spec's pattern
 _SIGNS_OF_PACE = 3
 _BATCHES_FOR_PACE = 10
+
+Headway = Literal["sure", "maybe"]
+"""How well new output shows that the job gets on. It decides only whether to warn."""
 
 
 class Output:
@@ -32,6 +37,9 @@ class Output:
         self._advances = int(observed.position != observed.first_position)
         self._batches = 0
         self._main_loss = False
+        self._trainings = Trainings(observed)
+        self._headway: Headway | None = None
+        self._side_counts: deque[tuple[int, int | None]] = deque(maxlen=8)
         self._rates: deque[tuple[float, int]] = deque(maxlen=120)
 
     def feed(self, data: bytes, now: float, *, after_gap: bool = False) -> bool:
@@ -50,13 +58,42 @@ class Output:
         before = self.observed.position
         new = self._read(lines, now, earliest)
         if self._pattern:
-            return self._match_pattern(lines, now)
+            moved = self._match_pattern(lines, now)
+            self._headway = "sure" if moved else self._headway
+            return moved
         moved = bool(new) or grew or self.observed.position != before or self._any_new(lines, now)
+        if moved:
+            self._note_headway(new, stepped=self.observed.position != before)
         if moved and not self.observed.paced:
             self._batches += 1
             signs = max(self._advances + 1, self.repeats.count_shapes(new))
             self.observed.paced = signs >= _SIGNS_OF_PACE or self._batches >= _BATCHES_FOR_PACE
         return moved
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether the job has shown a step that moves, and has steps left to take."""
+        seen = self.observed
+        last_step = seen.step is None or seen.step == seen.total
+        last_epoch = seen.epoch is None or seen.epoch == seen.epochs
+        return self._advances > 0 and not (last_step and last_epoch)
+
+    def take_headway(self) -> Headway | None:
+        """What the output has shown since the last call."""
+        headway, self._headway = self._headway, None
+        return headway
+
+    def _note_headway(self, new: list[str], stepped: bool) -> None:
+        if stepped:
+            self._headway = "sure"
+            return
+        telling = [line for line in new if not is_about_waiting(line)]
+        # An evaluation has a counter of its own, while a monitor's "queue 0/64" stays as it is.
+        if counts := [one for one in map(counter, telling) if one and one not in self._side_counts]:
+            self._side_counts += counts
+            self._headway = "sure"
+        elif (telling or not new) and not self.counts_steps:
+            self._headway = self._headway or "maybe"
 
     def eta(self) -> float | None:
         """Seconds to the last step, at the recent rate."""
@@ -75,6 +112,7 @@ class Output:
         for line in map(plain, self._choose(lines)):
             if self.repeats.add(line, now):
                 new.append(line)
+                self._trainings.printed(line)
             if reading := read_line(line):
                 if not self._pattern:
                     self._take_position(reading, now)
@@ -128,6 +166,7 @@ class Output:
     def _take_position(self, reading: Reading, now: float) -> None:
         seen = self.observed
         if reading.epoch is not None:
+            self._trainings.epoch_read(reading.epoch)
             if seen.first_epoch is None:
                 seen.first_epoch = reading.epoch
             elif reading.epoch != seen.epoch:
@@ -139,6 +178,7 @@ class Output:
         if reading.step is None or reading.source is None or self._is_side_counter(reading):
             return
         another_bar = seen.loss is None and reading.total not in (None, seen.total)
+        self._trainings.step_read(reading, reading.source == self._source and not another_bar)
         if reading.source != self._source or another_bar:
             # What counted before was start-up work, such as a bar over the data files.
             if self._source is None or reading.source >= self._source or not self._advances:

@@ -16,12 +16,13 @@ class Sockets(NamedTuple):
 
     local: set[int]  # Unix sockets with no peer outside the job
     outside: set[int]  # connections of any kind to something that is not the job's
+    paired: set[int]  # connections of any kind whose other end is the job's too
 
 
 def sort_sockets(pid: int, held: set[int]) -> Sockets:
     """`held` are the sockets of all the job's processes, and `pid` is one of those."""
     if not held:
-        return Sockets(set(), set())
+        return Sockets(set(), set(), set())
     unix = {int(row[6]): row for row in _rows(pid, "unix") if len(row) > 6 and row[6].isdigit()}
     # A datagram socket, such as syslog's, is not waited on for an answer.
     connected = {inode for inode, row in unix.items() if row[4] != _DATAGRAM and row[5] != _UNCONNECTED}
@@ -30,13 +31,13 @@ def sort_sockets(pid: int, held: set[int]) -> Sockets:
     strangers = not connected <= held
     outside = {one for one in connected & held if (peers[one] not in held if one in peers else strangers)}
     others = held - unix.keys()
-    if others:
-        outside |= others - _stay_inside(pid, others)
-    return Sockets((held & unix.keys()) - outside, outside)
+    peerless, paired = _stay_inside(pid, others) if others else (set(), set())
+    outside |= others - peerless - paired
+    return Sockets((held & unix.keys()) - outside, outside, paired | (connected & held) - outside)
 
 
-def _stay_inside(pid: int, held: Collection[int]) -> set[int]:
-    """The sockets that have no peer, or one in the job."""
+def _stay_inside(pid: int, held: Collection[int]) -> tuple[set[int], set[int]]:
+    """The sockets that have no peer, and those that have one in the job."""
     found = {int(row[9]) for row in _rows(pid, "netlink") if len(row) > 9}
     ends = {}
     for row in _rows(pid, "tcp", "tcp6", "udp", "udp6"):
@@ -45,7 +46,7 @@ def _stay_inside(pid: int, held: Collection[int]) -> set[int]:
                 found.add(inode)
             else:
                 ends[row[1].removeprefix(_V4_IN_V6), row[2].removeprefix(_V4_IN_V6)] = inode
-    return found | {inode for (here, there), inode in ends.items() if (there, here) in ends}
+    return found, {inode for (here, there), inode in ends.items() if (there, here) in ends}
 
 
 def _rows(pid: int, *tables: str) -> Iterator[list[str]]:

@@ -60,6 +60,7 @@ class Stat(NamedTuple):
     cpu: float  # seconds
     children_cpu: float  # of those that it has reaped
     memory: int
+    status: int  # of a zombie, as `wait` would give it
 
 
 def stat(pid: int) -> Stat | None:
@@ -69,7 +70,8 @@ def stat(pid: int) -> Stat | None:
         return None
     own, reaped = int(fields[11]) + int(fields[12]), int(fields[13]) + int(fields[14])
     name = head.partition("(")[2]
-    return Stat(name, fields[0], int(fields[1]), own / _TICK, reaped / _TICK, int(fields[21]) * PAGE)
+    memory, status = int(fields[21]) * PAGE, int(fields[49]) if len(fields) > 49 else 0
+    return Stat(name, fields[0], int(fields[1]), own / _TICK, reaped / _TICK, memory, status)
 
 
 def wakes(status: str | None) -> int:

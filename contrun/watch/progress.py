@@ -84,6 +84,12 @@ def read_line(line: str) -> Reading | None:
     return Reading(step, total, source, epoch, epochs, loss, main_loss)
 
 
+def counter(line: str) -> tuple[int, int | None] | None:
+    """Any count of work on a line, be it training or not, with its total."""
+    step, total, _ = _step(line.lower())
+    return None if step is None else (step, total)
+
+
 def _number(text: str | None) -> int | None:
     return int(text.replace(",", "")) if text and text[0].isdigit() else None
 

@@ -7,7 +7,7 @@ from collections import Counter
 from contrun.watch.timestamps import without_timestamps
 
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
-_WAITING = re.compile(r"wait|still|retry|stuck", re.IGNORECASE)
+_WAITING = re.compile(r"wait|\bstill|retry|stuck", re.IGNORECASE)
 _ELAPSED = re.compile(r"[\d.]+ ?(?:ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?)(?![a-z])")
 _SPINNER = re.compile(r"[\u2800-\u28ff]|(?<!\S)[-\\|/](?!\S)")
 _NUMBER = re.compile(r"\s*\d[\d.]*")
@@ -30,6 +30,10 @@ def gist(line: str, now: float | None = None) -> str:
     if _WAITING.search(line):
         line = _SPINNER.sub("", _ELAPSED.sub("", line))
     return line.strip()
+
+
+def is_about_waiting(line: str) -> bool:
+    return bool(_WAITING.search(line))
 
 
 class Repeats:

@@ -1,9 +1,8 @@
-"""The job's source code: which frames are the user's own, what their lines say, and what they could wake."""
+"""The job's source code: which frames are the user's own, and what their lines say."""
 
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, takewhile
 from pathlib import PurePosixPath
@@ -12,32 +11,12 @@ from contrun.checkpoint.tree import Tree
 from contrun.runtime.folders import mounts, workdir
 from contrun.store.run import Run
 from contrun.watch import procfs
-from contrun.watch.evidence import Frame
 
 _LIBRARY = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python[\d.]+t?/|\.egg/|^<(?!stdin>|ipython)")
 _ENTRY_SCRIPT = re.compile(r"/bin/[^/.]+$")
 _MOST_ENTRIES = 2000
 _LARGEST_FILE = 1 << 20
 
-_DEFINITION = re.compile(r"(\s*)(?:async\s+)?def\s+(\w+)")
-_CALL = re.compile(r"(\w+)\(")
-_TEXT = re.compile(r"""#.*|"{3}[\s\S]*?"{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""")
-_HOLDS_OR_FEEDS = re.compile(r"\byield\b|\bstdin\b|\bos\.write\b|\bwith\s+[\w.]+\s*:")
-
-# What a reporting loop is made of. Any other call might wake another thread.
-_HARMLESS = re.compile(
-    r"sleep|wait|is_set|time|monotonic|perf_counter|ctime|strftime|now|utcnow|isoformat|getpid"
-    r"|print|debug|info|warning|open|write|write_text|flush|close|makedirs|mkdir|touch|utime|replace|join|Path"
-    r"|socket|socketpair|create_connection|connect|bind|listen|accept|getsockname|settimeout|sendto|sendall"
-    r"|recv|recvfrom|urlopen|Request|request|getresponse|read|post|dumps?|encode|decode|format"
-    r"|str|repr|int|float|bytes|len|range|round|dict|min|max|sum|if|elif|while|and|or|not|in|except"
-)
-_TAKES = {"get", "task_done"}
-_FEEDS = re.compile(
-    r"\byield\b|\.set\(\)|\.(?:put(?:_nowait)?|notify(?:_?[aA]ll)?|release|set_result|call_soon_threadsafe)\("
-)
-_SENDS = re.compile(r"\.send(?:_bytes)?\(")
-QUEUE_GET = re.compile(r"(?:^|/)[qQ]ueues?\.py:get$")
 _BOOTSTRAP = re.compile(r"from multiprocessing\.\w+ import \w*main")
 
 
@@ -92,61 +71,3 @@ class Sources:
     def line(self, file: str, number: int) -> str | None:
         lines = self.lines(file)
         return lines[number - 1].strip()[:200] if 0 < number <= len(lines) else None
-
-    def hands_over(self, frames: Sequence[Frame]) -> bool | None:
-        """Whether the functions that a thread runs, or those that they call, could wake another thread."""
-        # Taking an item wakes a thread that waits to put one, but not if the queue is empty.
-        starved = any(QUEUE_GET.search(f"{frame.file}:{frame.function}") for frame in frames)
-        frames = [frame for frame in frames if frame.own] or [
-            frame for frame in frames if "-packages/" in frame.file
-        ]
-        answers = [
-            _hands_over(self.lines(frame.file), frame, _TAKES if starved else set()) for frame in frames
-        ]
-        return None if not frames or None in answers else any(answers)
-
-    def feeds(self, frames: Sequence[Frame]) -> bool:
-        """Whether the user's functions that a thread runs, or those that they call, plainly wake another."""
-        for frame in (frame for frame in frames if frame.own):
-            lines = self.lines(frame.file)
-            code = "\n".join(_reached(lines, frame))
-            if _FEEDS.search(code) or (_SENDS.search(code) and any("Pipe(" in line for line in lines)):
-                return True
-        return False
-
-
-def _functions(lines: Sequence[str]) -> Iterator[tuple[str, int, int]]:
-    """Each function's name, first and last index. Indentation tells, since `ast` can't read Python 2."""
-    for first, line in enumerate(lines):
-        if found := _DEFINITION.match(line):
-            last = first
-            for index in range(first + 1, len(lines)):
-                text = lines[index].lstrip()
-                if text and text[0] not in "#)":
-                    if len(lines[index]) - len(text) <= len(found[1]):
-                        break
-                    last = index
-            yield found[2], first, last
-
-
-def _reached(lines: Sequence[str], frame: Frame) -> Iterator[str]:
-    """The code of a frame's function, and of those in the same file that it calls."""
-    functions = list(_functions(lines))
-    pending = [one for one in functions if one[0] == frame.function and one[1] < frame.line <= one[2] + 1]
-    seen = set(pending)
-    while pending:
-        _, first, last = pending.pop()
-        body = _TEXT.sub("", "\n".join([lines[first].partition(":")[2], *lines[first + 1 : last + 1]]))
-        yield body
-        called = set(_CALL.findall(body))
-        pending += [one for one in functions if one[0] in called and one not in seen]
-        seen.update(pending)
-
-
-def _hands_over(lines: Sequence[str], frame: Frame, harmless: set[str]) -> bool | None:
-    """None if the frame's function isn't there."""
-    code = "\n".join(_reached(lines, frame))
-    if not code:
-        return None
-    called = set(_CALL.findall(code)) - harmless - {name for name, _, _ in _functions(lines)}
-    return bool(_HOLDS_OR_FEEDS.search(code)) or not all(map(_HARMLESS.fullmatch, called))

@@ -4,19 +4,36 @@ from collections.abc import Sequence
 
 from contrun.watch import activity
 from contrun.watch.activity import Floor
+from contrun.watch.blame import Place, fixed, places, spot
 from contrun.watch.evidence import GpuState, JobProcess
-from contrun.watch.gpus import FLAT_POWER, gpu_work
+from contrun.watch.flow import data_moved, side_thread_moved
+from contrun.watch.gpus import gpu_work
 from contrun.watch.meter import Use
-from contrun.watch.stance import Stance, fixed, places, receives_slowly, side_thread_moved, stance
-from contrun.watch.verdict import Pace, Spells
+from contrun.watch.sleeps import Sleeps
+from contrun.watch.spin import Spin
+from contrun.watch.stance import Stance, stance
+from contrun.watch.verdict import Grounds, Pace, Spells
+
+_NEVER = float("-inf")
 
 
 class Stillness:
-    """Times are on its own clock, which runs only while the job is watched and not paused."""
+    """Times are on its own clock, which runs only while the job is watched and not paused.
 
-    def __init__(self, pace: Pace, patience: float, *, ports: bool = False, shared: bool = False) -> None:
+    `declared`: the spec says which output is progress, so other output is no sign of life.
+    """
+
+    def __init__(
+        self,
+        pace: Pace,
+        patience: float,
+        *,
+        ports: bool = False,
+        shared: bool = False,
+        declared: bool = False,
+    ) -> None:
         self.pace, self.clock = pace, 0.0
-        self._patience, self._ports, self._shared = patience, ports, shared
+        self._patience, self._ports, self._shared, self._declared = patience, ports, shared, declared
         self._floors = [
             Floor.of(rate, patience)
             for rate in (
@@ -24,15 +41,19 @@ class Stillness:
                 activity.DISK_FLOOR,
                 activity.TRANSFER_FLOOR,
                 activity.NETWORK_FLOOR,
+                activity.NETWORK_FLOOR,
             )
         ]
         self.progress_at = 0.0
+        self.advanced_at = 0.0  # progress that is more than chatter beside a step that stands still
         self._worked_at = 0.0  # clear work, which ends every idle spell
         self._stirred_at = 0.0  # or a faint sign of it, which telemetry could also give
         self._io_at = 0.0
+        self._printed_at = _NEVER
         self._touched_at = 0.0
         self._gpu_unsure_at = 0.0
-        self._spinning: tuple[float, list[float], list[float]] | None = None  # since; lowest, highest power
+        self._world_at = 0.0  # when it last waited on, or talked to, something outside
+        self._spin = Spin()
         self._use = Use()
         self._woke_at: dict[int, float] = {}
         self._side_woke_at = 0.0
@@ -41,15 +62,16 @@ class Stillness:
 
     def _forget_looks(self) -> None:
         self.processes: Sequence[JobProcess] = ()
-        self._first_look: Sequence[JobProcess] = ()
         self._stance = Stance()
-        self._places: set[tuple[tuple[str, int], ...]] = set()
+        self._elsewhere = False
+        self._sleeps = Sleeps(self._patience, self.progress_at)
+        self._places: set[Place] = set()
         self._fixed: tuple[float, Sequence[JobProcess]] | None = None
 
     @property
     def still(self) -> float:
         """How long the job has been worth a close look."""
-        since = min(self._worked_at, self._spinning[0]) if self._spinning else self._worked_at
+        since = self._worked_at if self._spin.since is None else min(self._worked_at, self._spin.since)
         return self.clock - max(self.progress_at, since)
 
     def spells(self) -> Spells:
@@ -57,16 +79,32 @@ class Stillness:
             return self.clock - max((self.progress_at, *times))
 
         blocked = collective = 0.0
-        waiting = since(self._worked_at, self._stirred_at, self._touched_at)
+        alive = (self._touched_at, _NEVER if self._declared else self._printed_at)
+        waiting = since(self._worked_at, self._stirred_at, *alive)
         if self._stance.blocked:
             mains = (self._woke_at.get(pid, self.clock) for pid in self._stance.blocked)
             blocked = since(self._worked_at, self._side_woke_at, *mains)
         # Work on a card may be the job's own. It counts in full, but for a blocked job only buys time.
         calm = since(self._gpu_unsure_at)
         waiting, blocked = min(waiting, max(calm, blocked)), min(blocked, calm)
-        if self._spinning and self._fixed:
-            collective = since(self._spinning[0], self._fixed[0], self._io_at, self._touched_at)
-        return Spells(since(self._touched_at), waiting, blocked, collective)
+        stalled = min(waiting, since(self._world_at)) if self._stance.stalled else 0
+        if self._spin.since is not None and self._fixed:
+            collective = since(self._spin.since, self._fixed[0], self._io_at, *alive)
+            if self._spin.awaits(self._stance.on_the_world):
+                waiting, collective = collective, 0
+        quiet, standstill = since(self._touched_at), self.clock - self.advanced_at
+        return Spells(quiet, waiting, blocked, collective, stalled, standstill)
+
+    def grounds(self, paced: bool, unsaved: float) -> Grounds:
+        return Grounds(
+            paced=paced,
+            ports=self._ports,
+            elsewhere=self._elsewhere,
+            printing=self._printed_at > (self.advanced_at + self.clock) / 2,
+            unsaved=unsaved,
+            place=spot(self.processes),
+            sleeps=self._sleeps.at(self.clock),
+        )
 
     def advance(self, seconds: float) -> None:
         now = self.spells()
@@ -76,16 +114,22 @@ class Stillness:
     def progressed(self, ago: float = 0) -> None:
         """Only progress proves that the job came out of a spell, so only here is the pace learned."""
         at = max(self.clock - ago, self.progress_at)
-        self._learn(("quiet", "waiting", "blocked", "collective"), at - self.progress_at)
+        self._learn(("waiting", "blocked", "collective"), at - self.progress_at)
         self.progress_at, self._pending = at, Spells()
         self._forget_looks()
         for floor in self._floors:
             floor.drain()
 
+    def advanced(self, ago: float = 0, *, sure: bool = True) -> None:
+        """Output that may be a side thread's chatter counts only if a main thread has run since."""
+        if sure or max((self._worked_at, *self._woke_at.values())) > self.advanced_at:
+            at = max(self.clock - ago, self.advanced_at)
+            self.pace.quiet, self.advanced_at = max(self.pace.quiet, at - self.advanced_at), at
+
     def touched(self, ago: float) -> None:
         """A file changed as a heartbeat would change it. That is progress, unless the job is blocked."""
         at = max(self.clock - ago, self._touched_at)
-        self._learn(("quiet", "waiting"), at - max(self.progress_at, self._touched_at))
+        self._learn(("waiting",), at - max(self.progress_at, self._touched_at))
         self._touched_at = at
 
     def _learn(self, kinds: Sequence[str], at_most: float) -> None:
@@ -99,46 +143,49 @@ class Stillness:
     def measured(self, use: Use, seconds: float, printed: int, gpus: Sequence[GpuState]) -> None:
         """`printed`: the bytes of output in these seconds, which are not work."""
         disk = max(use.read + use.written - printed, use.disk_read + use.disk_written)
-        amounts = (use.cpu, disk, use.network, use.network)
-        cpu, disk_io, transfer, traffic = (
+        outside = use.network - use.loopback
+        inside = use.loopback - activity.CHATTER * len(use.states) * seconds
+        amounts = (use.cpu, disk, use.network, outside, inside)
+        cpu, disk_io, transfer, *traffic = (
             floor.exceeded(amount, seconds) for floor, amount in zip(self._floors, amounts, strict=True)
         )
         before, self._use = self._use, use
         woke = {pid for pid, count in use.wakes.items() if before.wakes.get(pid) != count}
         self._woke_at = {pid: self.clock if pid in woke else self._woke_at[pid] for pid in use.wakes}
         # On an overloaded machine a busy job gets no CPU time, but it stays runnable and never sleeps.
-        starved = any(
-            state == before.states.get(pid) == "R" and pid not in woke for pid, state in use.states.items()
-        )
+        starved = {
+            pid
+            for pid, state in use.states.items()
+            if state == before.states.get(pid) == "R" and pid not in woke
+        }
         slow_disk = any(use.states[pid] == "D" for pid in woke)
         work = gpu_work(gpus, self._shared)
         if work == "unsure":
             self._gpu_unsure_at = self.clock
-        self._follow_spin(gpus if work == "spinning" else ())
-        if disk_io or traffic or slow_disk:
+        if printed:
+            self._printed_at = self.clock
+        if outside > activity.REQUEST_BYTES and self._stance.sleepers:
+            self._world_at = self.clock  # a thread that looks asleep polls a service
+        busy = {pid for pid, spent in use.cpu_by_process.items() if spent > activity.BUSY_PROCESS * seconds}
+        self._spin.measured(gpus if work == "spinning" else (), busy | starved, self.clock)
+        if disk_io or any(traffic) or slow_disk:
             self.stirred()
         # Processes that can't be seen may be doing anything.
         if cpu or disk_io or transfer or starved or work in ("busy", "spinning") or not use.states:
             self._worked_at = self.clock
 
-    def _follow_spin(self, gpus: Sequence[GpuState]) -> None:
-        shares = [(gpu.power or 0) / (gpu.power_limit or 1) for gpu in gpus]
-        if self._spinning and len(shares) == len(self._spinning[1]):
-            since, lows, highs = self._spinning
-            lows, highs = list(map(min, lows, shares)), list(map(max, highs, shares))
-            if all(high - low <= FLAT_POWER for low, high in zip(lows, highs, strict=True)):
-                self._spinning = (since, lows, highs)
-                return
-        self._spinning = (self.clock, shares, shares) if shares else None
-
     def looked(self, processes: Sequence[JobProcess]) -> None:
         before, earlier = self._stance, self.processes
-        self._stance, self.processes = stance(processes, self._first_look, self._ports), processes
+        self._stance, self.processes = stance(processes, self._ports), processes
+        self._elsewhere |= self._stance.elsewhere
+        self._sleeps.looked(self._stance.sleepers, self.clock)
+        if not self._stance.stalled and not self._stance.midway:
+            self._world_at = self.clock
         if before.running & self._stance.running:
             self._worked_at = self.clock
-        if side_thread_moved(processes, earlier, self._ports):
+        if side_thread_moved(processes, earlier):
             self._side_woke_at = self.clock
-        if receives_slowly(processes, earlier):
+        if data_moved(processes, earlier, printing=self._printed_at > self.progress_at):
             self.stirred()
         # A polling loop comes back to the same few lines. A script that sleeps at a new one has moved on.
         asleep = set(places([process for process in processes if process.state == "S"]).values())
@@ -149,4 +196,3 @@ class Stillness:
             self._fixed = None
         elif self._fixed is None or not fixed(processes, self._fixed[1]):
             self._fixed = (self.clock, processes)
-        self._first_look = self._first_look or processes

@@ -1,5 +1,6 @@
 """What a sleeping thread waits for, decoded from its `syscall` and `wchan` files in /proc."""
 
+import time
 from collections.abc import Mapping
 
 from contrun.watch.evidence import Wait, WaitKind
@@ -29,7 +30,11 @@ _TIMEOUT_POINTER = {
     "futex": 3, "futex_waitv": 3, "semtimedop": 3, "select": 4, "pselect6": 4, "ppoll": 2,
     "epoll_pwait2": 3, "rt_sigtimedwait": 2,
 }  # fmt: skip
+_SLEEP_POINTER = {"nanosleep": 0, "clock_nanosleep": 2}
 _TIMEOUT_MILLISECONDS = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
+
+# These make a timeout a deadline on some clock. From linux/time.h and linux/futex.h.
+_TIMER_ABSTIME, _FUTEX_COMMAND, _FUTEX_WAIT_BITSET, _FUTEX_CLOCK_REALTIME = 1, 0x7F, 9, 256
 
 _ON_DESCRIPTOR = (
     "read", "write", "readv", "writev", "pread64", "splice", "ioctl", "fsync", "fcntl", "flock",
@@ -49,6 +54,35 @@ def stack_pointer(syscall: str | None) -> int | None:
 
 def first_argument(syscall: str) -> int:
     return int(syscall.split()[1], 16)
+
+
+def timeout_pointers(machine: str) -> dict[int, int]:
+    """For each system call whose timeout lies in memory, by number, the argument that points to it."""
+    places = _TIMEOUT_POINTER | _SLEEP_POINTER
+    names = _NAMES.get(machine, {})
+    return {number: places[name] for number, name in names.items() if name in places and number is not None}
+
+
+def timeout_address(syscall: str, machine: str) -> int:
+    """0 if there is none."""
+    fields = syscall.split()
+    index = timeout_pointers(machine).get(int(fields[0])) if len(fields) == 9 else None
+    return 0 if index is None else int(fields[1 + index], 16)
+
+
+def seconds_left(call: str, syscall: str, timeout: tuple[int, int] | None) -> float | None:
+    """The longest that a timed wait can still last. `timeout`: the two numbers that its pointer leads to."""
+    arguments = [int(field, 16) for field in syscall.split()[1:7]]
+    if call in _TIMEOUT_MILLISECONDS:
+        return (arguments[_TIMEOUT_MILLISECONDS[call]] & 0xFFFFFFFF) / 1e3
+    if timeout is None or call == "futex_waitv":
+        return None
+    seconds = timeout[0] + timeout[1] / (1e6 if call == "select" else 1e9)
+    if call == "clock_nanosleep" and arguments[1] & _TIMER_ABSTIME:
+        seconds -= time.time() if arguments[0] == time.CLOCK_REALTIME else time.monotonic()
+    elif call == "futex" and arguments[1] & _FUTEX_COMMAND == _FUTEX_WAIT_BITSET:
+        seconds -= time.time() if arguments[1] & _FUTEX_CLOCK_REALTIME else time.monotonic()
+    return max(seconds, 0)
 
 
 def decode(

@@ -1,7 +1,7 @@
 """Calling a hang: when to look closer at a quiet job, and one last look before any verdict stands."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from contrun.deadline import Background
@@ -9,11 +9,12 @@ from contrun.runtime.job import Job
 from contrun.watch.collect import LOOK_SECONDS, start_look
 from contrun.watch.evidence import JobProcess
 from contrun.watch.files import Changes, FileWatch
+from contrun.watch.libraries import runs_a_logger
 from contrun.watch.look import glance
 from contrun.watch.meter import Use
-from contrun.watch.output import Output
+from contrun.watch.output import Headway, Output
 from contrun.watch.stillness import Stillness
-from contrun.watch.verdict import Pace, Verdict, judge
+from contrun.watch.verdict import Grounds, Pace, Verdict, judge
 
 T = TypeVar("T")
 
@@ -60,10 +61,19 @@ class _Errand(Generic[T]):
 
 
 class Watchdog:
-    def __init__(self, job: Job, output: Output, pace: Pace) -> None:
+    def __init__(self, job: Job, output: Output, pace: Pace, unsaved: Callable[[], float]) -> None:
+        """`unsaved` gives the seconds since the job's work was last safe from a kill."""
         spec = job.run.spec
-        self._job, self._output, self._settings, self._ports = job, output, spec.watchdog, bool(spec.ports)
-        self.stillness = Stillness(pace, spec.watchdog.patience, ports=self._ports, shared=spec.gpus.share)
+        self._job, self._output, self._settings, self._unsaved = job, output, spec.watchdog, unsaved
+        self.stillness = Stillness(
+            pace,
+            spec.watchdog.patience,
+            ports=bool(spec.ports),
+            shared=spec.gpus.share,
+            declared=bool(spec.watchdog.progress),
+        )
+        self._last_look: tuple[float, Sequence[JobProcess]] = (-1.0, ())
+        self._logs = False
         self._files = FileWatch(job)
         self._looks: _Errand[tuple[JobProcess, ...]] = _Errand(LOOK_SECONDS)
         self._scans: _Errand[Changes] = _Errand(_SCAN_SECONDS)
@@ -78,11 +88,29 @@ class Watchdog:
         self._since = self._output.observed.last_progress = min(max(when, self._since), now)
         self.stillness.progressed(now - self._since)
 
+    def advanced(self, headway: Headway, when: float) -> None:
+        before = self.stillness.advanced_at
+        self.stillness.advanced(max(time.time() - when, 0), sure=headway == "sure")
+        if self.stillness.advanced_at > before:
+            self._output.observed.last_advance = when
+
+    @property
+    def processes(self) -> Sequence[JobProcess]:
+        """The last look since the job last got on."""
+        began, processes = self._last_look
+        return processes if began >= self.stillness.advanced_at else ()
+
+    def grounds(self) -> Grounds:
+        return self.stillness.grounds(self._output.observed.paced, self._unsaved())
+
     def note_writes(self, use: Use, printed: int) -> None:
         self._wrote |= not use.writes_known or use.written > printed or use.disk_written > 0
 
     def verdict(self) -> Verdict | None:
-        """A hang is returned only once a look and a scan, both begun after the threshold, bear it out."""
+        """A hang is returned only once a look and a scan, both begun after the threshold, bear it out.
+
+        A warning waits for a look, so that it can say where the job stands.
+        """
         verdict = self._judge()
         if verdict is None or not verdict.hang:
             self._accused = None
@@ -94,15 +122,16 @@ class Watchdog:
         if verdict and verdict.hang:
             settled = [self._looks.settled] + ([] if self._settings.progress else [self._scans.settled])
             return verdict if self._accused is not None and min(settled) >= self._accused else None
-        return verdict
+        return (
+            verdict if self._looks.settled >= self.stillness.advanced_at + self._settings.patience else None
+        )
 
     def _judge(self) -> Verdict | None:
-        paced, stillness = self._output.observed.paced, self.stillness
-        return judge(stillness.spells(), stillness.pace, self._settings, paced=paced, ports=self._ports)
+        return judge(self.stillness.spells(), self.stillness.pace, self._settings, self.grounds())
 
     def _start_errands(self, verdict: Verdict | None) -> None:
         stillness, patience = self.stillness, self._settings.patience
-        clock, quiet, still = stillness.clock, stillness.spells().quiet, stillness.still
+        clock, standstill, still = stillness.clock, stillness.spells().standstill, stillness.still
         accused = -1.0 if self._accused is None else self._accused
         # Spells shorter than a fifth of the patience can't move any threshold, so they need no look.
         soon = patience / 6
@@ -110,7 +139,10 @@ class Watchdog:
             waited = clock - self._looks.began
             first = self._looks.began < clock - still
             due = still >= soon and (first or waited >= min(max(patience / 3, still / 8), 5 * patience))
-            due |= verdict is not None and waited >= max(5 * patience, quiet / 4)
+            stale = self._looks.began < stillness.advanced_at + patience or waited >= max(
+                5 * patience, standstill / 4
+            )
+            due |= verdict is not None and stale
             if due or self._looks.began < accused:
                 self._looks.start(clock, lambda: start_look(self._job))
         if self._scans.free and not self._settings.progress:
@@ -124,12 +156,18 @@ class Watchdog:
 
     def _start_scan(self) -> Background[Changes]:
         since, wrote, self._wrote = self._since, self._wrote, False
-        is_output = self._output.repeats.__contains__
-        return Background("looking for changed files", lambda: self._files.scan(since, wrote, is_output))
+        is_output, logs = self._output.repeats.__contains__, self._logs
+        return Background(
+            "looking for changed files", lambda: self._files.scan(since, wrote, is_output, logs)
+        )
 
     def _finish_errands(self, wait: float) -> None:
-        if (looked := self._looks.take(wait)) and self._looks.began >= self.stillness.progress_at:
-            self.stillness.looked(glance(self._job) if looked[0] is None else looked[0])
+        if looked := self._looks.take(wait):
+            processes = glance(self._job) if looked[0] is None else looked[0]
+            self._last_look = (self._looks.began, processes)
+            self._logs |= runs_a_logger(processes)
+            if self._looks.began >= self.stillness.progress_at:
+                self.stillness.looked(processes)
         if (scanned := self._scans.take(wait)) and (changes := scanned[0]):
             self._scan_cost = changes.cost
             if changes.reading:
@@ -138,5 +176,7 @@ class Watchdog:
                 self.progressed(changes.changed)
             if changes.touched is not None:
                 self.stillness.touched(max(time.time() - changes.touched, 0))
+            if (when := changes.changed or changes.touched) and not self._output.counts_steps:
+                self.advanced("maybe", when)
             self._file_changes += changes.changed is not None or changes.touched is not None
             self._output.observed.paced |= self._file_changes >= _SCANS_FOR_PACE

@@ -17,11 +17,13 @@ from contrun.watch import collect, describe, evidence, observed
 from contrun.watch.evidence import Disk, Evidence
 from contrun.watch.gpus import GpuHistory, SpotCheck, gpu_states
 from contrun.watch.keeper import Keeper, load_pace
+from contrun.watch.libraries import runs_a_search
 from contrun.watch.meter import Meter
 from contrun.watch.notices import Notices
 from contrun.watch.output import Output
 from contrun.watch.resources import Resources
-from contrun.watch.verdict import NAN_REPORTS, Verdict, nan_is_sustained
+from contrun.watch.verdict import NAN_REPORTS, Verdict, nan_is_sustained, standstill_threshold
+from contrun.watch.warnings import HangWarning
 from contrun.watch.watchdog import Watchdog
 
 _TAIL = 128 << 10
@@ -43,7 +45,8 @@ class Watcher:
         self._pace = load_pace(run)
         self._log = Log(run, attempt.number)
         self._output = Output(self.observed, spec.watchdog.progress)
-        self._watchdog = Watchdog(self._job, self._output, self._pace)
+        self._watchdog = Watchdog(self._job, self._output, self._pace, self._unsaved)
+        self._hang_warning = HangWarning(self._may_end)
         self._meter = Meter(self._job)
         self._resources = Resources(self.observed, spec.resources.memory is not None)
         self._gpu_history = GpuHistory(2 * spec.watchdog.patience, spec.gpus.share)
@@ -71,15 +74,14 @@ class Watcher:
         if self._read_output():
             self._watchdog.progressed(time.time())
         self._measure(now)
+        if headway := self._output.take_headway():
+            self._watchdog.advanced(headway, time.time())
         self._verdict = None if self._paused else self._watchdog.verdict() or self._standing()
         self._publish()
         if self._verdict and self._verdict.hang and self._may_end:
             return self._end_hung(self._verdict)
-        if self._nan_lasts() and self._may_end:
-            self.observed.nan_sustained = True
-            self.save_evidence()
-            step = self.observed.nan_step
-            return Ending("nan", describe.nan_finding(step), {"step": step})
+        if self._nan_lasts() and self._nan_may_end and (ending := self._end_nan()):
+            return ending
         self._notices.show(self._warnings(now), now)
         self._answer_requests()
         return None
@@ -88,13 +90,12 @@ class Watcher:
         self._read_output(to_the_end=True)
         self._resources.count_oom_kills(self._meter.new_oom_kills(lost_one=True), time.time())
         ends_in_nan = self._settings.nan and self.observed.nan_count >= NAN_REPORTS
-        self.observed.nan_sustained = ends_in_nan and self._may_end
+        self.observed.nan_sustained = ends_in_nan and self._nan_may_end
         self._verdict = None
         self._publish()
         self._context.live.update(eta=None, doing=None)
         # Where NaN may not end the run, the warning is all that tells of it.
-        finding = describe.nan_finding(self.observed.nan_step)
-        self._notices.show({"nan": finding} if ends_in_nan and not self._may_end else {})
+        self._notices.show({"nan": self._nan_warning()} if ends_in_nan and not self._nan_may_end else {})
         self._keeper.close()
 
     def save_evidence(self) -> None:
@@ -108,15 +109,43 @@ class Watcher:
 
     def _standing(self) -> Verdict | None:
         """While a warning turns into a hang, which takes one more look, the warning stays."""
-        quiet = self._watchdog.stillness.spells().quiet
+        standstill = self._watchdog.stillness.spells().standstill
         verdict = self._verdict
-        return verdict if verdict and not verdict.hang and quiet >= verdict.threshold else None
+        return verdict if verdict and not verdict.hang and standstill >= verdict.lasted else None
+
+    def _unsaved(self) -> float:
+        saves = [one.created for one in self._context.state.checkpoints[-1:]]
+        return time.time() - max([self._job.attempt.started or self._job.attempt.created, *saves])
+
+    @property
+    def _nan_may_end(self) -> bool:
+        return self._may_end and not self.observed.several_trainings
+
+    def _end_nan(self) -> Ending | None:
+        processes = collect.look_within(self._job)
+        if runs_a_search(processes):
+            self.observed.several_trainings = True
+            return None
+        self.observed.nan_sustained = True
+        self._save(collect.collect(self._job, processes, self._reading()))
+        step = self.observed.nan_step
+        return Ending("nan", describe.nan_finding(step), {"step": step})
+
+    def _nan_warning(self) -> str:
+        finding = describe.nan_finding(self.observed.nan_step)
+        return (
+            f"{finding}, in one of the job's several trainings"
+            if self.observed.several_trainings
+            else finding
+        )
 
     def _end_hung(self, verdict: Verdict) -> Ending:
         stillness = self._watchdog.stillness
         quiet = max(stillness.spells().quiet, verdict.lasted)
         found = collect.collect(self._job, stillness.processes, self._reading())
         self._save(replace(found, tier=verdict.tier, quiet=quiet, threshold=verdict.threshold))
+        if verdict.tier not in ("blocked", "silence") and (place := self._watchdog.grounds().place):
+            self._pace.ended[place] = verdict.lasted
         detail = {"tier": verdict.tier, "quiet": quiet, "threshold": verdict.threshold}
         return Ending("hang", describe.finding(verdict, stillness.processes, quiet), detail)
 
@@ -177,12 +206,15 @@ class Watcher:
         seen, last = self.observed, self._output.nan_last
         if not self._settings.nan or seen.nan_since is None or last is None:
             return False
-        return nan_is_sustained(seen.nan_count, last - seen.nan_since, self._pace, self._settings)
+        eta = self._output.eta() if self._nan_may_end else None
+        return nan_is_sustained(seen.nan_count, last - seen.nan_since, self._pace, self._settings, eta)
 
     def _publish(self) -> None:
         seen, stillness = self.observed, self._watchdog.stillness
         by_epoch = seen.step is None and seen.epoch is not None
-        eta = self._output.eta()
+        usual = standstill_threshold(self._pace, self._settings.patience)
+        eta = self._output.eta() if stillness.spells().standstill < usual else None
+        processes = self._watchdog.processes if self._verdict else stillness.processes
         self._context.live.update(
             step=seen.epoch if by_epoch else seen.step,
             total=seen.epochs if by_epoch else seen.total,
@@ -192,21 +224,22 @@ class Watcher:
             nan=seen.nan_since is not None,
             eta=None if eta is None else round(eta),
             last_progress=seen.last_progress,
-            doing=describe.doing(stillness.processes) if stillness.processes else None,
+            last_advance=seen.last_advance,
+            doing=describe.doing(processes) if processes else None,
         )
 
     def _warnings(self, now: float) -> dict[str, str]:
         found = self._resources.warnings() | self._gpu_history.warnings()
-        stillness = self._watchdog.stillness
         if verdict := self._verdict:
-            quiet = stillness.spells().quiet
-            found["hang" if verdict.hang else "quiet"] = describe.warning(verdict, stillness.processes, quiet)
+            processes, printing = self._watchdog.processes, self._watchdog.grounds().printing
+            text = self._hang_warning.text(verdict, processes, self.observed, printing)
+            found["hang" if verdict.notify else "quiet"] = text
         if self._stopped and self._was_quiet:
             found["paused"] = describe.STOPPED
         if now - (self._last_seen or now) > _UNSEEN_SECONDS:
             found["unseen"] = describe.UNSEEN
         if self._nan_lasts():
-            found["nan"] = describe.nan_finding(self.observed.nan_step)
+            found["nan"] = self._nan_warning()
         return found
 
     def _answer_requests(self) -> None:

@@ -17,10 +17,10 @@ def scan(tmp_path, monkeypatch):
     run = SimpleNamespace(home=SimpleNamespace(path=tmp_path / "state"))
     watch = FileWatch(SimpleNamespace(run=run, pids=list))
 
-    def scan(printed=""):
+    def scan(printed="", logs=False):
         output = Output(Observed())
         output.feed(printed.encode(), 0)
-        changes = watch.scan(0, True, output.repeats.__contains__)
+        changes = watch.scan(0, True, output.repeats.__contains__, logs)
         return "progress" if changes.changed else "touch" if changes.touched else None
 
     return scan
@@ -50,9 +50,16 @@ def test_a_copy_of_the_output_is_no_progress(tmp_path, scan):
     assert found[1:] == [None] * 3
 
 
-def test_only_a_new_file_named_like_a_heartbeat_counts(tmp_path, scan):
-    found = []
-    for number, name in enumerate(["heartbeats_1.csv", "heartbeats_2.csv", "heartbeats_2.csv"]):
-        (tmp_path / name).write_text("0.5\n" * (number + 1))
-        found.append(scan())
-    assert found == ["touch", "touch", None]
+@pytest.mark.parametrize("name", ["heartbeat.csv", "scores.csv"])
+def test_a_files_name_changes_nothing(tmp_path, scan, name):
+    for number in range(3):
+        (tmp_path / name).write_text(f"{10**number}\n")
+        assert scan() == "progress"
+
+
+@pytest.mark.parametrize(("logs", "expected"), [(True, False), (False, True)])
+def test_a_loggers_folder_is_left_out_only_while_a_logger_runs(tmp_path, scan, logs, expected):
+    (tmp_path / "neptune").mkdir()
+    scan()
+    (tmp_path / "neptune/orbit.csv").write_text("0.5\n")
+    assert bool(scan(logs=logs)) == expected

@@ -1,47 +1,41 @@
-"""The benchmark's programs as tests: the right verdict, tier and line. How soon is the benchmark's to say."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""Some of the benchmark's programs as tests: the right verdict and line. How soon is its to say."""
 
 import pytest
 
-from benchmarks.hangs.cases import HEALTHY, HUNG
-from benchmarks.hangs.trial import run_case
+from benchmarks.hangs.cases import KNOWN, load
+from benchmarks.hangs.renaming import renamed
+from benchmarks.hangs.trial import run_cases
 from tests.rig.system import REPO
 
 pytestmark = pytest.mark.slow
 
 PATIENCE = 1.5
-CASES = {case.name: case for case in (*HEALTHY, *HUNG)}
+CASES = {case.name: case for case in load(KNOWN)}
 
 
-def check(contrun, cases, nvml=None):
-    with ThreadPoolExecutor(len(cases)) as pool:
-        results = list(
-            pool.map(lambda case: run_case(contrun, case, PATIENCE, nvml, int(bool(case.tier))), cases)
-        )
-    found = {one.case.name: (one.cause, one.tier, one.right_line is not False) for one in results}
-    assert found == {case.name: ("hang" if case.tier else "completed", case.tier, True) for case in cases}
+def check(contrun, names, nvml=None, also_renamed=""):
+    cases = [CASES[name] for name in names.split()] + [renamed(CASES[name]) for name in also_renamed.split()]
+    results = run_cases(contrun, cases, PATIENCE, nvml)
+    found = {one.case.name: (one.verdict, one.right_line is not False) for one in results}
+    assert found == {case.name: (case.verdict, True) for case in cases}
 
 
-def test_every_hung_program_is_caught_at_its_line(contrun, nvml, tf14_image, torch_keys):
-    check(contrun, HUNG[::-1], nvml)
+def test_each_kind_of_hang_is_caught_at_its_line(contrun, nvml, tf14_image, torch_keys):
+    names = "collective_idle_rank loader_worker tf_empty_queue talking_monitor worker_crashed join_before_get"
+    check(contrun, f"{names} pool_worker_died shell_fifo", nvml)
 
 
-def test_no_healthy_look_alike_is_killed(contrun, nvml):
-    check(contrun, HEALTHY, nvml)
+def test_no_healthy_look_alike_is_killed(contrun):
+    check(contrun, "timer_thread trickle_of_results commands_in_pool rates_to_try server paused")
+
+
+def test_other_names_for_functions_threads_and_files_give_the_same_verdicts(host_contrun):
+    names = "hidden_delivery heartbeat lock_order only_files"
+    check(host_contrun, names, also_renamed=names)
 
 
 def test_on_the_host_as_an_ordinary_user(make_contrun, users):
-    names = (
-        "download",
-        "only_files",
-        "stopped",
-        "keeps_printing",
-        "lock_held_at_fork",
-        "heartbeat",
-        "full_pipe",
-    )
-    check(make_contrun(user=users[0]), [CASES[name] for name in names])
+    check(make_contrun(user=users[0]), "download stopped keeps_printing lock_held_at_fork full_pipe")
 
 
 def test_the_gan_that_goes_quiet_at_iteration_14(make_contrun, engine, users, tf14_image, nvml):

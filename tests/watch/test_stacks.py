@@ -114,7 +114,7 @@ def test_a_lock_that_a_stranger_holds_is_no_deadlock(host_contrun):
         def check():
             found = stacks(host_contrun, run)
             assert [one.main.wait and one.main.wait.holder for one in found.processes] == [os.getpid()]
-            assert not stance(found.processes, found.processes).blocked
+            assert not stance(found.processes).blocked
 
         settles(check)
 

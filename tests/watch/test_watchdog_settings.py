@@ -5,6 +5,7 @@ from contrun.store.home import Home
 from contrun.watch import observed, recorder
 from contrun.watch.keeper import load_pace
 from tests.rig.polling import eventually
+from tests.views.webhook import Webhook
 
 STEPS = "for n in 1 2 3 4; do echo step $n loss 0.5; done"
 DEADLOCK = f"{STEPS}; exec python3 -c 'import threading; threading.Event().wait()'"
@@ -55,12 +56,17 @@ def test_notify_and_off_warn_but_never_end_the_job(host_contrun):
         assert host_contrun.inspect(run)["state"] == "running"
 
 
-def test_a_stalled_job_shows_no_time_left(host_contrun):
+def test_a_job_that_prints_while_its_step_stands_is_told_of_and_shows_no_time_left(host_contrun, cleanup):
+    webhook = cleanup.enter_context(Webhook())
     steps = 'until [ -e stall ]; do n=$((n+1)); echo "step $n/1000000"; sleep 0.1; done'
-    run = start(host_contrun, "job", f"{steps}; {DEADLOCK.partition('done; ')[2]}", action="notify")
+    chatter = "import time\nwhile True:\n    time.sleep(print('up', time.monotonic()) or 0.3)\n"
+    host_contrun.write("code/wait.py", chatter)
+    keys = {"code": "code", "notify": [webhook.url], "watchdog": {"patience": "1s"}}
+    run = host_contrun.up(command=f"{steps}; python3 wait.py", **keys)
     host_contrun.wait_for(run, lambda record: record["progress"]["seconds_left"])
     (host_contrun.path(run) / "stall").touch()
-    assert warned(host_contrun, run, "looks hung")["progress"]["seconds_left"] is None
+    assert "wait.py:3" in webhook.gets("looks hung")["message"]
+    assert warned(host_contrun, run, "keeps printing")["progress"]["seconds_left"] is None
     header, row, *_ = (line.split() for line in host_contrun("ps").stdout.splitlines())
     assert row[header.index("LEFT")] == "-"
     assert " left" not in host_contrun("why", run).stdout.partition("\n")[0]
@@ -71,11 +77,14 @@ def test_nan_ends_an_attempt_even_between_two_ticks(host_contrun):
     lasting = start(host_contrun, "lasting", NAN)
     exits = start(host_contrun, "exits", brief)
     allowed = start(host_contrun, "allowed", brief, nan=False)
+    search = start(host_contrun, "search", f"{STEPS}; {brief}")
     for run in (lasting, exits):
         assert causes(host_contrun, run) == ["nan"]
         seen = observed.load(stored(host_contrun, run), 1)
         assert (seen.first_step, seen.nan_step, seen.loss) == (1, 5, 0.5)
     assert causes(host_contrun, allowed, 0) == ["completed"]
+    assert causes(host_contrun, search, 0) == ["completed"]
+    assert "several trainings" in host_contrun.inspect(search)["warnings"][0]
 
 
 def test_pace_and_steps_outlive_supervisors_and_attempts(host_contrun):
@@ -102,6 +111,18 @@ def test_pace_and_steps_outlive_supervisors_and_attempts(host_contrun):
         (1, 4),
         (5, 8),
     ]
+
+
+def test_a_stall_is_remembered_by_its_place(host_contrun):
+    stall = "import queue\nwhile True:\n    queue.Queue().get(timeout=600)\n"
+    host_contrun.write("code/stall.py", stall)
+    keys = {"code": "code", "resume": "off", "watchdog": {"patience": "1s"}}
+    run = host_contrun.up(command=f"{STEPS}; python3 stall.py", **keys)
+    assert causes(host_contrun, run) == ["hang"]
+    assert stored(host_contrun, run).state().last.ending.detail["tier"] == "stalled"
+    ((place, seconds),) = load_pace(stored(host_contrun, run)).ended.items()
+    assert place.endswith("stall.py:3")
+    assert seconds >= 8
 
 
 def test_a_flood_of_binary_and_endless_lines_is_read_within_bounds(host_contrun):

@@ -1,3 +1,5 @@
+"""healthy: futures whose workers sleep"""
+
 import time
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,3 +1,5 @@
+"""healthy: lines that differ only by a past date"""
+
 import time
 
 from training import PATIENCE, train

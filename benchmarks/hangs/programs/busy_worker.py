@@ -1,3 +1,5 @@
+"""healthy: `Pool.apply()` on a busy worker"""
+
 import multiprocessing
 
 from training import PATIENCE, compute, train

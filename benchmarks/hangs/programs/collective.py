@@ -1,3 +1,7 @@
+"""hung: two ranks spin, GPU at 100% without traffic"""
+
+# verdict: collective
+# gpus: spinning
 import os
 
 from training import train

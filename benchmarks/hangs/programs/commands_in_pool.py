@@ -1,3 +1,5 @@
+"""healthy: a future whose worker runs brief commands"""
+
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor

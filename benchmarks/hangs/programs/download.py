@@ -1,3 +1,5 @@
+"""healthy: a silent download at 20KB a second"""
+
 import socket
 import threading
 import time

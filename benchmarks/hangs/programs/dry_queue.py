@@ -1,3 +1,5 @@
+"""deadlock: `Queue.get()` after the producer ended"""
+
 import queue
 import threading
 

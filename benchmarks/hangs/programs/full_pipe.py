@@ -1,3 +1,5 @@
+"""deadlock: `wait()` on a tool whose output nobody reads"""
+
 import subprocess
 
 from training import train

@@ -1,4 +1,6 @@
-import os
+"""hung: a deadlock while a thread sends heartbeats"""
+
+# verdict: stalled
 import socket
 import threading
 import time
@@ -7,11 +9,10 @@ from training import PATIENCE, train
 
 
 def report():
-    os.makedirs("wandb", exist_ok=True)
-    with socket.socket(type=socket.SOCK_DGRAM) as line, open("wandb/debug.log", "a", buffering=1) as log:
+    with socket.socket(type=socket.SOCK_DGRAM) as line:
+        line.bind(("127.0.0.1", 0))
         while True:
-            line.sendto(b"alive", ("127.0.0.1", 9))
-            print(time.time(), "alive", file=log)
+            line.sendto(b"alive", line.getsockname())
             time.sleep(PATIENCE / 5)
 
 

@@ -1,3 +1,5 @@
+"""deadlock: `join()` on a spawned worker that can't send its result"""
+
 import multiprocessing
 
 from training import train

@@ -1,3 +1,5 @@
+"""healthy: prints its settings as JSON, then only writes JSON files"""
+
 import json
 import time
 

@@ -1,3 +1,7 @@
+"""hung: logs one wait line for ever, under `tee`"""
+
+# verdict: warned
+# command: python keeps_printing.py | tee log
 import time
 
 from training import train

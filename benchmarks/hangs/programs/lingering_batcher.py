@@ -1,3 +1,5 @@
+"""healthy: `Queue.get()` on a batcher that flushes on a timer"""
+
 import queue
 import threading
 import time

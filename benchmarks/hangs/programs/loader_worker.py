@@ -1,3 +1,7 @@
+"""hung: a PyTorch DataLoader worker deadlocks"""
+
+# verdict: stalled
+# needs: torch
 import threading
 
 from torch.utils.data import DataLoader, Dataset

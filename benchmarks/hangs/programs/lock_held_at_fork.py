@@ -1,3 +1,5 @@
+"""deadlock: a worker inherits a held lock"""
+
 import multiprocessing
 import threading
 

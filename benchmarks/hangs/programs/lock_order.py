@@ -1,3 +1,5 @@
+"""deadlock: two threads take two locks in opposite order"""
+
 import threading
 
 from training import train

@@ -1,3 +1,5 @@
+"""healthy: a silent evaluation"""
+
 from training import PATIENCE, compute, train
 
 train()

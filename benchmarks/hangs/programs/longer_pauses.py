@@ -1,3 +1,5 @@
+"""healthy: a long pause after a shorter one"""
+
 import time
 
 from training import PATIENCE, train

@@ -1,3 +1,5 @@
+"""deadlock: a future waits on its own full pool"""
+
 from concurrent.futures import ThreadPoolExecutor
 
 from training import train

@@ -1,3 +1,6 @@
+"""healthy: an idle CPU while the GPU works"""
+
+# gpus: working
 import time
 
 from training import PATIENCE, train

@@ -1,3 +1,5 @@
+"""healthy: a slow bar without newlines"""
+
 import sys
 import time
 

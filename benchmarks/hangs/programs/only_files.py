@@ -1,3 +1,5 @@
+"""healthy: silent and idle, but writes files"""
+
 import os
 import time
 

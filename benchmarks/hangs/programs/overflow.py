@@ -1,3 +1,5 @@
+"""healthy: NaN at the start, and in the validation loss"""
+
 import time
 
 from training import train

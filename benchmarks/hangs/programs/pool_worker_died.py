@@ -1,3 +1,5 @@
+"""deadlock: `Pool.map()` whose worker died"""
+
 import multiprocessing
 import os
 

@@ -1,3 +1,5 @@
+"""healthy: repeats one line while it compiles"""
+
 import time
 
 from training import PATIENCE, compute, train

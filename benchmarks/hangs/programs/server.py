@@ -1,3 +1,6 @@
+"""healthy: an idle server with `ports`"""
+
+# ports: 6006
 import http.server
 import threading
 

@@ -1,3 +1,6 @@
+"""hung: `recv()` from a peer that never sends"""
+
+# verdict: waiting
 import socket
 
 from training import train

@@ -1,3 +1,5 @@
+"""healthy: reads the pipe of a sleeping child"""
+
 import subprocess
 
 from training import PATIENCE, train

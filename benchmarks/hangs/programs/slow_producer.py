@@ -1,3 +1,5 @@
+"""healthy: `Queue.get()` on a producer that polls"""
+
 import queue
 import threading
 import time

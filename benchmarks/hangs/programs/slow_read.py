@@ -1,3 +1,5 @@
+"""healthy: reads a file at 2.5KB a second"""
+
 import sys
 import time
 

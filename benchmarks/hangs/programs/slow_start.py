@@ -1,3 +1,5 @@
+"""healthy: an idle start-up"""
+
 import time
 
 from training import PATIENCE, train

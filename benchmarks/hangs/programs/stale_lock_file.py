@@ -1,3 +1,6 @@
+"""hung: polls for a lock file to go"""
+
+# verdict: waiting
 import os
 import time
 

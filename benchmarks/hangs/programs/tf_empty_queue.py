@@ -1,3 +1,6 @@
+"""deadlock: TensorFlow 1.4 `session.run` on an empty queue"""
+
+# needs: tf
 import tensorflow as tf
 from training import train
 

@@ -1,3 +1,5 @@
+"""deadlock: finished, but a thread keeps it from exiting"""
+
 import queue
 import threading
 

@@ -1,3 +1,6 @@
+"""deadlock: a FIFO without a writer, under `tee`"""
+
+# command: python unwritten_fifo.py | tee log
 import os
 
 from training import train

@@ -1,0 +1,6 @@
+"""healthy: held by `docker pause`"""
+
+# hold: pause
+from held_from_outside import main
+
+main()

@@ -1,0 +1,6 @@
+"""healthy: held by SIGSTOP"""
+
+# hold: stop
+from held_from_outside import main
+
+main()
