@@ -1,55 +1,108 @@
-"""Takes a run's secrets out of text that leaves its folder: a job may print them, or have them in argv."""
+"""Takes a run's secrets out of text that leaves its folder: a job may print them, or have them in argv.
+
+`secrets_of` is the one list of them. Whatever is masked in one place is on it, and so is looked for in all.
+"""
 
 import json
+import os
 import re
-from collections.abc import Callable, Collection, Iterator
-from urllib.parse import quote
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Literal, NamedTuple
+from urllib.parse import quote, unquote
 
+from contrun.records import to_data
 from contrun.store.run import Run
 
-SECRET_NAME = re.compile(
+_SECRET_WORD = re.compile(
     r"(?i)(?:^|_)(?:\w*KEY|TOKEN|SECRETS?|PASS(?:WORD|WD|PHRASE)?|CREDENTIALS?|AUTH)(?:_|$)"
 )
-_SURE_NAME = re.compile(r"(?i)(?:API|ACCESS|PRIVATE)_?(?:KEY|TOKEN)|SECRET|PASS[WP]|CREDENTIAL")
+# Also where it is run together with another word, as in PGPASSWORD. PWD alone is the shell's folder.
+_SECRET_ENDING = re.compile(r"(?i)(?:PASS(?:WORD|WD|PHRASE)|SECRET|TOKEN|_PWD?)\d*$")
+_SURE_NAME = re.compile(r"(?i)(?:API|ACCESS|PRIVATE)_?(?:KEY|TOKEN)|SECRET|PASS[WP]|CREDENTIAL|_PWD$")
 _SERVICE_TOKEN = re.compile(r"(?i)(?:HF|HUB|LAB|AUTH|BOT)_TOKEN")
 # What a generator makes and a person doesn't: a long unbroken run, a UUID, or digits and capitals all over.
 _RANDOM = re.compile(
     r"[A-Za-z0-9]{16}|[0-9a-fA-F]{4}-[0-9a-fA-F]{12}"
     r"|(?:(?=[a-z][A-Z]|[A-Z]{2}[a-z]|[0-9][A-Za-z]).+?){3}"
 )
-URL_PASSWORD = re.compile(r"(://[^\s/:@\"]{0,200}:)[^\s/@\"]{1,500}(?=@)")
+# Values that code and messages hold for other reasons: `postgres`, `1234`, `keys/db.txt`.
+_COMMONPLACE = re.compile(r".{,5}|[a-z]{,8}|[A-Z]{,8}|\d{,8}|[a-z_.-]+(?:/[a-z_.-]+)+", re.DOTALL)
+_PLACEHOLDER = re.compile(r"\$(?:\w+|[{(].*)|\{.*\}|<.*>|%(?:\(\w+\))?s|(.)\1*")
+URL_PASSWORD = re.compile(r"(://[^\s/:\"]{0,200}:)[^\s/\"]{1,500}(?=@(?!sha256:))")
+IN_A_URL = "a URL's password"
+
+_LOG_EDGE = 64 << 10
+_MOST_PASSWORDS = 200
 
 
-def redactor(run: Run) -> Callable[[str], str]:
-    """A function that writes `$NAME` for each secret's value, and `***` for a password in a URL.
+class Secret(NamedTuple):
+    value: str
+    name: str  # `$NAME` for a variable's, or else a phrase
+    # `firm` is a guess sure enough to change a file for. A `weak` one is masked only in output.
+    # `in_url` is a URL up to its @, where even a commonplace password is known for what it is.
+    basis: Literal["declared", "firm", "weak", "in_url"]
 
-    Apply it before cutting text short, or half a secret stays.
+
+def secrets_of(run: Run, texts: Iterable[str] = (), keep: Collection[str] = ()) -> list[Secret]:
+    """The `secrets`, the `notify` URLs, variables named like a key, and the passwords of URLs.
+
+    URLs are sought in the variables, the spec, both ends of the log, and `texts`. Guesses spare `keep`.
     """
-    forms = secret_forms(run)
-    longest_first = sorted(forms, key=len, reverse=True)
+    private, known = run.private(), [(name, value) for name, value in variables(run) if value not in keep]
+    places = chain(
+        (value for _, value in known), _strings([run.record.spec, to_data(run.spec)]), _log_edges(run), texts
+    )
+    kept = _in_urls(keep)
+    found = [one for one in _in_urls(places) if one not in kept]
+    guesses = [
+        Secret(value, f"${name}", _basis(name, value)) for name, value in known if looks_secret(name, value)
+    ]
+    found = [*(one for one in guesses if one.basis == "weak"), *found]
+    found += [one for one in guesses if one.basis == "firm"]
+    found += [Secret(url, "$NOTIFY_URL", "declared") for url in private.notify]
+    found += [Secret(private.environment.get(name, ""), f"${name}", "declared") for name in run.spec.secrets]
+    return list({one.value: one for one in found}.values())  # of two with one value, the surer
+
+
+def redactor(run: Run, texts: Iterable[str] = ()) -> Callable[[str], str]:
+    """A function that writes `$NAME` for each secret's value, and `***` for the password of a URL.
+
+    Apply it before cutting text short, or half a secret stays. `texts` are the parts of one whole.
+    """
+    names = names_by_form(secrets_of(run, texts))
 
     def redact(text: str) -> str:
-        for form in longest_first:
-            text = text.replace(form, forms[form])
+        if "://" in text:
+            for form, name in names_by_form(_in_urls([text])).items():
+                names.setdefault(form, name)
+        for form in sorted((form for form in list(names) if form in text), key=len, reverse=True):
+            text = text.replace(form, "***" if names[form] == IN_A_URL else names[form])
         return URL_PASSWORD.sub(r"\1***", text)
 
     return redact
 
 
-def secret_forms(run: Run, harmless: Collection[str] = ()) -> dict[str, str]:
-    """The `$NAME` for each form of `secrets`, the `notify` URLs, and variables named like a key or token.
-
-    Only the last kind is a guess, which the values in `harmless` are spared.
-    """
-    private, spec = run.private(), run.spec
-    found = {
-        value: f"${name}"
-        for name, value in variables(run)
-        if looks_secret(name, value) and value not in harmless
+def names_by_form(secrets: Iterable[Secret]) -> dict[str, str]:
+    return {
+        form: one.name
+        for one in secrets
+        if one.basis != "in_url"
+        for form in _forms_of(one.value)
+        if len(form) >= 4
     }
-    found |= dict.fromkeys(private.notify, "$NOTIFY_URL")
-    found |= {private.environment.get(name, ""): f"${name}" for name in spec.secrets}
-    return {form: name for value, name in found.items() for form in forms_of(value) if len(form) >= 4}
+
+
+def _in_urls(texts: Iterable[str]) -> list[Secret]:
+    written = {match[0]: match[0][len(match[1]) :] for text in texts for match in URL_PASSWORD.finditer(text)}
+    found = []
+    for url, password in islice(written.items(), _MOST_PASSWORDS):
+        if not _PLACEHOLDER.fullmatch(password):
+            found.append(Secret(f"{url}@", IN_A_URL, "in_url"))
+            forms = {password, unquote(password)}
+            found += [Secret(one, IN_A_URL, "firm") for one in forms if not _COMMONPLACE.fullmatch(one)]
+    return found
 
 
 def variables(run: Run) -> Iterator[tuple[str, str]]:
@@ -60,20 +113,52 @@ def variables(run: Run) -> Iterator[tuple[str, str]]:
         yield from group.items()
 
 
+def _strings(data: object) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list | tuple):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _strings(item)
+
+
+def _log_edges(run: Run) -> Iterator[str]:
+    """A job prints its settings as it starts and its errors as it ends, and views show only the end."""
+    numbers = [int(path.name) for path in run.path.glob("attempts/*") if path.name.isdigit()]
+    for number in {min(numbers), max(numbers)} if numbers else ():
+        with suppress(OSError), open(run.attempt_folder(number) / "output.log", "rb") as file:
+            yield file.read(_LOG_EDGE).decode(errors="replace")
+            file.seek(max(os.fstat(file.fileno()).st_size - _LOG_EDGE, 0))
+            yield file.read(_LOG_EDGE).decode(errors="replace")
+
+
 def looks_secret(name: str, value: str) -> bool:
     """For a variable that wasn't declared a secret. SORT_KEY=accuracy and PAD_TOKEN=<pad> are none."""
-    if not SECRET_NAME.search(name) or len(value) < 8 or value.startswith("/"):
+    if not (_SECRET_WORD.search(name) or _SECRET_ENDING.search(name)) or value.startswith("/"):
         return False
-    return bool(_SURE_NAME.search(name)) or len(value) >= 20 or bool(re.search(r"\d", value))
+    if _SURE_NAME.search(name):
+        return len(value) >= 8 or not _COMMONPLACE.fullmatch(value)
+    return len(value) >= 20 or (len(value) >= 8 and bool(re.search(r"\d", value)))
+
+
+def _is_firm(name: str, value: str) -> bool:
+    return bool(_SURE_NAME.search(name) or _SERVICE_TOKEN.search(name) or _RANDOM.search(value))
+
+
+def _basis(name: str, value: str) -> Literal["firm", "weak"]:
+    return "firm" if _is_firm(name, value) and not _COMMONPLACE.fullmatch(value) else "weak"
 
 
 def likely_secret(name: str, value: str) -> bool:
-    """A guess firm enough to change a spec or a file for. MODEL_KEY=resnet50_imagenet_v2 is none."""
-    firm = _SURE_NAME.search(name) or _SERVICE_TOKEN.search(name) or _RANDOM.search(value)
-    return looks_secret(name, value) and bool(firm)
+    """A guess firm enough to refuse a spec for. MODEL_KEY=resnet50_imagenet_v2 is none."""
+    return (
+        bool(_SECRET_WORD.search(name))
+        and len(value) >= 8
+        and looks_secret(name, value)
+        and _is_firm(name, value)
+    )
 
 
-def forms_of(value: str) -> set[str]:
+def _forms_of(value: str) -> set[str]:
     """A value as it may be printed: plain, in JSON, by Python, in a URL or a spec, or a line at a time."""
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= 16]
     quoted = quote(value, safe="", errors="surrogateescape")

@@ -41,10 +41,11 @@ def write_bundle(run: Run, found: Explanation, path: Path) -> list[str]:
     """Write a .tar.gz that only its owner can read, and return remarks on what it lacks."""
     if (path.exists() and not path.is_file()) or path.is_symlink() or not path.parent.is_dir():
         raise UsageError(f"can't write {path}", "name a file in a folder that exists, such as report.tar.gz")
-    redact = redactor(run)
     remarks: list[str] = []
+    members = [*_of_run(run, found), *_of_machine(run, remarks)]
+    redact = redactor(run, (text for _, text in members))
     with replacing(path, 0o600) as file, tarfile.open(fileobj=file, mode="w:gz") as archive:
-        for name, text in (*_of_run(run, found), *_of_machine(run, remarks)):
+        for name, text in members:
             data = redact(text).encode(errors="replace")
             member = tarfile.TarInfo(f"contrun-{run.id}/{name}")
             member.size, member.mtime = len(data), int(time.time())

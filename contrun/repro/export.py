@@ -8,6 +8,7 @@ import re
 import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -21,9 +22,10 @@ from contrun.code.freeze import freeze
 from contrun.code.select import select
 from contrun.errors import ContrunError
 from contrun.records import from_data, to_data
+from contrun.redact import secrets_of
 from contrun.repro import archive, recorded_image, surroundings
 from contrun.repro.archive import Head, Packer
-from contrun.repro.masking import Masker, values_to_keep, without_secrets
+from contrun.repro.masking import LONGEST_URL, Masker, values_to_keep, without_secrets
 from contrun.repro.record import record_of
 from contrun.repro.streams import blocks_of
 from contrun.repro.surroundings import ImageFacts
@@ -61,10 +63,28 @@ class _Export:
         self, run: Run, packer: Packer, scratch: Path, say: Callable[[str], None], keep: set[str]
     ) -> None:
         self.run, self.packer, self.scratch, self.say = run, packer, scratch, say
-        self.state, self.keep = run.state(), keep
-        self.output, self.files = Masker.for_output(run, keep), Masker.for_files(run, keep)
+        self.state = run.state()
+        self.secrets = secrets_of(run, self._output_texts(), keep)
+        self.output, self.files = Masker.for_output(self.secrets), Masker.for_files(self.secrets)
         self.masked: list[str] = []
         self.doubted: set[str] = set()
+
+    def _output_texts(self) -> Iterator[str]:
+        """All in which a URL's password gets stars, so that it is sought in every other file too."""
+        run, code = self.run, self.run.frozen_code(self.state)
+        yield from (json.dumps(event, ensure_ascii=False) for event in self.state.events)
+        yield ((code and read_json(code.with_suffix(".json"))) or {}).get("patch") or ""
+        ranges = [(run.preparation_log, (0, 0))]
+        ranges += [((log := Log(run, one.number)).path, log.gap()) for one in self.state.attempts]
+        for path, (start, end) in ranges:
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                size, before = os.fstat(file.fileno()).st_size, b""
+                for block in itertools.chain(
+                    blocks_of(file, 0, min(start, size)), blocks_of(file, end, size)
+                ):
+                    if b"://" in (data := before + block):
+                        yield data.decode(errors="replace")
+                    before = block[-LONGEST_URL:]
 
     def pack(self, wishes: Wishes) -> list[str]:
         run, record = self.run, self.run.record
@@ -110,7 +130,7 @@ class _Export:
 
     def _spec(self, frozen: bool) -> Spec:
         run = self.run
-        spec = without_secrets(run.spec, self.keep)
+        spec = without_secrets(run.spec, self.secrets)
         for name in spec.secrets[len(run.spec.secrets) :]:
             self.say(
                 f"note: env.{name} looks like a secret, so the receiver's shell must supply it. "
@@ -120,7 +140,7 @@ class _Export:
             self.say("note: the archive has the spec and the code that `resume` last gave the run")
         if spec.code and frozen:
             spec = replace(spec, code=Code(spec.code.path))
-        masker = Masker.for_files(run, self.keep, urls=True)
+        masker = Masker.for_files(self.secrets, urls=True)
         spec = from_data(Spec, masker.data(to_data(spec)))
         self._note_masked("the spec", masker)
         return spec

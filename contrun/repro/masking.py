@@ -4,29 +4,22 @@ import gzip
 import os
 import re
 import tarfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
 from contrun.errors import UsageError
-from contrun.redact import SECRET_NAME, URL_PASSWORD, forms_of, likely_secret, secret_forms, variables
+from contrun.redact import IN_A_URL, URL_PASSWORD, Secret, looks_secret, names_by_form, variables
 from contrun.repro.streams import first_found
 from contrun.spec.model import Spec
 from contrun.store.run import Run
 
 _URL_PASSWORD = re.compile(URL_PASSWORD.pattern.encode())
-_LONGEST_URL = 800
+LONGEST_URL = 800
 
-# In code and weights a short value is likelier to be a word, and masking it would break them.
-_SHORTEST_DECLARED, _SHORTEST_GUESSED = 8, 16
-
-
-def looks_secret(name: str, value: str) -> bool:
-    """Whether a variable that no `secrets` lists may be one all the same."""
-    return bool(
-        SECRET_NAME.search(name) and re.fullmatch(rf"[^\s/]\S{{{_SHORTEST_GUESSED - 1},}}", value)
-    ) and bool(re.search(r"\d", value))
+# In code and weights a shorter value is likelier to be a word, and masking it would break them.
+_SHORTEST_IN_FILES = 8
 
 
 def values_to_keep(run: Run, names: Collection[str]) -> set[str]:
@@ -42,13 +35,10 @@ def values_to_keep(run: Run, names: Collection[str]) -> set[str]:
     return {value for name, value in known if name in names}
 
 
-def without_secrets(spec: Spec, keep: Collection[str] = ()) -> Spec:
+def without_secrets(spec: Spec, secrets: Iterable[Secret]) -> Spec:
     """The spec with each token in its `env` turned into a secret, which the receiver's shell supplies."""
-    names = [
-        name
-        for name, value in spec.env.items()
-        if looks_secret(name, value) and likely_secret(name, value) and value not in keep
-    ]
+    tokens = {one.value for one in secrets if one.basis != "weak" and one.name != IN_A_URL}
+    names = [name for name, value in spec.env.items() if value in tokens and looks_secret(name, value)]
     return replace(
         spec,
         env={name: value for name, value in spec.env.items() if name not in names},
@@ -72,31 +62,24 @@ class Masker:
         self._names = {os.fsencode(text): names[text] for text in sorted(names, key=len, reverse=True)}
         self._doubtful = {os.fsencode(text): name for text, name in (doubtful or {}).items()}
         self._urls, self._guessed = urls, guessed
-        self._reach = max([*map(len, self._names), *map(len, self._doubtful), _LONGEST_URL])
+        self._reach = max([*map(len, self._names), *map(len, self._doubtful), LONGEST_URL])
         self.found: set[str] = set()  # by the latest `stream`
         self.passed: set[str] = set()  # likewise, of `doubtful`
 
     @classmethod
-    def for_output(cls, run: Run, keep: Collection[str] = ()) -> "Masker":
+    def for_output(cls, secrets: Sequence[Secret]) -> "Masker":
         """For logs and the journal, where masking too much does no harm."""
-        return cls(secret_forms(run, keep), urls=True)
+        return cls(names_by_form(secrets), urls=True)
 
     @classmethod
-    def for_files(cls, run: Run, keep: Collection[str] = (), urls: bool = False) -> "Masker":
-        """For what must still work afterwards."""
-        private = run.private()
-        declared = {private.environment.get(name, ""): f"${name}" for name in run.spec.secrets}
-        declared |= dict.fromkeys(private.notify, "a `notify` URL")
-        guesses = [
-            (name, value)
-            for name, value in variables(run)
-            if looks_secret(name, value) and value not in keep and value not in declared
-        ]
-        firm = {value: f"${name}" for name, value in guesses if likely_secret(name, value)}
-        weak = {value: f"${name}" for name, value in guesses if value not in firm}
-        forms = {form: name for value, name in (firm | declared).items() for form in forms_of(value)}
-        names = {form: name for form, name in forms.items() if len(form) >= _SHORTEST_DECLARED}
-        return cls(names, urls, set(firm.values()), weak)
+    def for_files(cls, secrets: Sequence[Secret], urls: bool = False) -> "Masker":
+        """For what must still work afterwards. It seeks the same secrets, but masks only sure ones."""
+        sure = names_by_form(one for one in secrets if one.basis != "weak")
+        names = {form: name for form, name in sure.items() if len(form) >= _SHORTEST_IN_FILES}
+        guessed = {one.name for one in secrets if one.basis == "firm" and one.name != IN_A_URL}
+        doubtful = {form: name for form, name in names_by_form(secrets).items() if form not in names}
+        names |= {one.value: IN_A_URL for one in secrets if one.basis == "in_url"}
+        return cls(names, urls, guessed, doubtful)
 
     def way_to_keep(self, found: Iterable[str]) -> str:
         """The end of a message about those of `found` that are only a guess."""
@@ -106,11 +89,11 @@ class Masker:
     def _mask(self, data: bytes) -> bytes:
         for text, name in self._names.items():
             if text in data:
-                data = data.replace(text, b"*" * len(text))
+                data = data.replace(text, _stars(text))
                 self.found.add(name)
         self.passed.update(name for text, name in self._doubtful.items() if text in data)
         if self._urls and (masked := _URL_PASSWORD.sub(_stars_after_user, data)) != data:
-            self.found.add("a URL's password")
+            self.found.add(IN_A_URL)
             return masked
         return data
 
@@ -142,6 +125,11 @@ class Masker:
                     ):
                         return self._names[text]
         return None
+
+
+def _stars(text: bytes) -> bytes:
+    url = _URL_PASSWORD.match(text) if text.endswith(b"@") else None
+    return url[1].ljust(len(text) - 1, b"*") + b"@" if url else b"*" * len(text)
 
 
 def _stars_after_user(match: re.Match[bytes]) -> bytes:

@@ -1,0 +1,73 @@
+"""A value that is masked in one place is masked in all."""
+
+import gzip
+
+import pytest
+
+from contrun.redact import redactor, secrets_of
+from contrun.repro.masking import Masker
+from contrun.store.home import Home
+from tests.views.month import store
+from tests.views.webhook import Webhook
+
+# The values are spelled backwards here, so that this file doesn't give them away.
+JOB = """
+    logged=$(echo 7gol-eht-ni-ylnO | rev) tracker=$(echo yek@gnikc4rT | rev)
+    echo "cache at redis://:$logged@cache.invalid"
+    seq 30000
+    echo "RuntimeError: refused $PGPASSWORD $MYSQL_PWD $tracker $logged"
+    exit 1
+"""
+
+
+def test_nothing_that_is_written_holds_a_value_that_is_masked_elsewhere(host_contrun, cleanup):
+    contrun, hook = host_contrun, cleanup.enter_context(Webhook())
+    contrun.env |= {"PGPASSWORD": "Autumn1999y", "MYSQL_PWD": "hunter2"}
+    contrun.write("job.sh", JOB)
+    contrun.write("settings.ini", "db = Autumn1999y\ntracker = Tr4cking@key\n")
+    env = {"TRACKER": "mysql://me:Tr4cking%40key@db.invalid/runs"}
+    run = contrun.up(code=".", command="bash job.sh", env=env, resume="off", notify=[hook.url])
+    contrun.wait(run, code=1)
+    said = contrun("export", run, "-o", contrun.root / "run.tar").stderr
+    assert "code/settings.ini holds $PGPASSWORD and a URL's password" in said
+    written = {
+        "export": (contrun.root / "run.tar").read_bytes().decode(errors="replace"),
+        "why": contrun("why", run, "--bundle", "bundle.tar.gz").stdout,
+        "bundle": gzip.decompress((contrun.project / "bundle.tar.gz").read_bytes()).decode(errors="replace"),
+        "report": contrun("report", run, "-o", "-").stdout,
+        "notification": str(hook.gets("failed")),
+    }
+    for name, text in written.items():
+        assert "refused" in text, name
+        for value in ("Autumn1999y", "hunter2", "Tr4cking", "Only-in-the"):
+            assert value not in text, (name, value)
+
+
+@pytest.mark.parametrize(
+    "env, text, shown",
+    [
+        ({"PGPASSWORD": "Autumn1999y"}, "as Autumn1999y", "as $PGPASSWORD"),
+        ({"clientsecret": "abcdefghi"}, "as abcdefghi", "as $clientsecret"),
+        ({"OLDPWD": "data/2024-run", "EOSTOKEN": "</s>"}, "data/2024-run </s>", "data/2024-run </s>"),
+        (
+            {"DB": "pg://me@corp:p@ss-w0rd@host/db"},
+            "p@ss-w0rd pg://me@corp:p@ss-w0rd@host",
+            "*** pg://me@corp:***@host",
+        ),
+        ({"DB": "pg://postgres:postgres@host"}, "postgres at pg://a:postgres@h", "postgres at pg://a:***@h"),
+        ({"DB": "pg://me:${DB_PASS}@host"}, "set ${DB_PASS}", "set ${DB_PASS}"),
+        ({}, "Gr33nTea1 is in amqp://me:Gr33nTea1@host", "*** is in amqp://me:***@host"),
+    ],
+)
+def test_what_is_taken_for_a_secret(tmp_path, env, text, shown):
+    (run,) = store(Home(tmp_path), "job", params=[env])
+    assert redactor(run)(text) == shown
+
+
+def test_a_value_too_common_to_mask_in_code_is_at_least_named(tmp_path):
+    (run,) = store(Home(tmp_path), "job", params=[{"PGPASSWORD": "postgres", "DB": "pg://me:abc@host"}])
+    masker = Masker.for_files(secrets_of(run))
+    assert b"".join(masker.stream([b"import postgres  # pg://me:abc@host"])).endswith(
+        b"s  # pg://me:***@host"
+    )
+    assert (masker.found, masker.passed) == ({"a URL's password"}, {"$PGPASSWORD"})
