@@ -18,7 +18,7 @@ MAX_FILES = 50_000
 IGNORE_FILE = ".contrunignore"
 
 _DEADLINE = 300
-_CACHES = {".git", ".hg", ".svn", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+CACHES = {".git", ".hg", ".svn", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class _Walk:
 
     def unwanted(self, entry: os.DirEntry[str], path: str, scope: _Scope) -> bool:
         is_folder = entry.is_dir(follow_symlinks=False)
-        if entry.name in _CACHES or scope.git_ignores(path, is_folder):
+        if entry.name in CACHES or scope.git_ignores(path, is_folder):
             return True
         # A Python environment works only in the place where it was made.
         return is_folder and any(
@@ -157,7 +157,7 @@ class _Walk:
         )
 
     def skip(self, entry: os.DirEntry[str], path: str, keep_if_empty: bool) -> None:
-        if entry.name in _CACHES or entry.path in self.covered:
+        if entry.name in CACHES or entry.path in self.covered:
             return
         if entry.path in self.excluded:
             self.skipped.append(path)

@@ -14,8 +14,8 @@ from contrun.errors import ContrunError, UsageError
 from contrun.records import from_data, to_data
 from contrun.repro import compare, recorded_image, surroundings, tags
 from contrun.repro.record import record_of, submitted_image
-from contrun.repro.setup_inputs import find_inputs
-from contrun.runtime import engine, folders
+from contrun.repro.setup_cache import variables_of_setup
+from contrun.runtime import engine
 from contrun.spec.load import amend
 from contrun.spec.model import Plan, Spec
 from contrun.store.run import Run
@@ -64,7 +64,7 @@ def _inherit(run: Run, spec: Spec, renewed: set[str]) -> Inherited:
     }
     code = None if "code" in renewed else _frozen(run)
     image = None
-    if spec.runtime == "docker" and _same_image(submitted, spec, code, renewed):
+    if spec.runtime == "docker" and _same_image(run, submitted, spec, renewed):
         facts = record_of(run, look=True).image
         origin |= {"image": to_data(facts)} if facts else {}
         if facts and not spec.slurm:
@@ -86,14 +86,14 @@ def _frozen(run: Run) -> Path | None:
     return folder
 
 
-def _same_image(submitted: Spec, spec: Spec, code: Path | None, renewed: set[str]) -> bool:
+def _same_image(run: Run, submitted: Spec, spec: Spec, renewed: set[str]) -> bool:
     """Whether `--set` leaves alone all that the image was made from."""
     if renewed & {"image", "build", "setup"} or (spec.setup and "code" in renewed):
         return False
     if not spec.setup or spec.env == submitted.env:
         return True
-    inputs = find_inputs(spec, code, (), folders.workdir(spec))
-    return inputs.settings(spec.env) == inputs.settings(submitted.env)
+    changed = dict(spec.env.items() ^ submitted.env.items())
+    return not variables_of_setup(run, recorded_image.submission_folders(run), changed)
 
 
 def _earlier_runs(run: Run, spec: Spec) -> dict[str, tuple[str, ...]] | None:

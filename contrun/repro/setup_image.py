@@ -5,16 +5,17 @@ import re
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from contrun.code.select import select
 from contrun.deadline import within
 from contrun.errors import ContrunError
-from contrun.repro import setup_shell, tags
-from contrun.repro.setup_inputs import Inputs, find_inputs, in_work
+from contrun.repro import setup_reads, setup_shell, tags
+from contrun.repro.setup_cache import SetupCache, keep_reads, named
+from contrun.repro.setup_files import Given, given_to
+from contrun.repro.setup_watch import Watch
 from contrun.repro.streams import Chunks, first_found
 from contrun.repro.transcript import Transcript
 from contrun.runtime import environment, folders, image, sidecar
@@ -24,6 +25,8 @@ from contrun.store.run import Run
 
 if TYPE_CHECKING:
     from docker import APIClient
+
+T = TypeVar("T")
 
 _READ_DEADLINE = 1800
 _PROXY = re.compile(r"(?i)(?:https?|ftp|all|no)_proxy")
@@ -37,54 +40,76 @@ def set_up(run: Run, base_id: str, code: Path | None, transcript: Transcript) ->
     base = image.find(run.home, endpoint, base_id)
     if base is None or not base.has_shell:
         raise ContrunError("the image has no /bin/sh to run `setup`", "use `build` with a Dockerfile instead")
-    workdir = folders.workdir(spec, base.workdir)
-    try:
-        paths, inputs = within(_READ_DEADLINE, "reading setup's files", lambda: _read(run, code, workdir))
-    except OSError as error:
-        raise ContrunError(f"can't read {error.filename}, which `setup` names: {error.strerror}") from error
-    argv = setup_shell.argv(workdir, spec.setup or "")
-    key = tags.digest(base_id, argv, inputs.files, inputs.settings(spec.env))
-    tag = tags.tag_for(run.home, "setup", key)
-    with tags.sole_maker(run.home, tag, transcript):
-        if made := tags.image_id(endpoint, tag):
-            transcript.say("Using the result of an earlier setup: same image, command and files")
-            return made
+    argv = setup_shell.argv(folders.workdir(spec, base.workdir), spec.setup or "")
+    given = _reading(lambda: given_to(run, code))
+    cache = _reading(lambda: SetupCache(run, base_id, argv, given))
+    with tags.sole_maker(run.home, cache.name, transcript):
+        for tag, made in _reading(lambda: list(cache.candidates())):
+            if found := tags.image_id(endpoint, tag):
+                transcript.say("Using the result of an earlier setup: same image, command and files")
+                for doubt in cache.doubts(made):
+                    transcript.say(f"Note: {doubt}. If that matters, change `setup`, if only by a comment")
+                keep_reads(run, made.paths)
+                return found
         transcript.say(f"Running setup: {(spec.setup or '').strip()}")
-        secrets = {name: value for name, value in inputs.settings(environment.secrets(run)).items() if value}
         with (
             answering("run setup"),
             connect(endpoint, None) as api,
-            _container(api, run, base_id, tag) as box,
+            _container(api, run, base_id, cache.name, given) as box,
         ):
-            if code:
-                _copy_in(api, box, run, code, paths)
-            env = {"DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1", "CONTRUN_WORK": WORK}
-            env |= {**_proxies(run), **spec.env, **secrets}
-            _execute(api, box, argv, env, transcript)
-            _refuse_stored(api, box, secrets)
+            tag = _run_in(api, box, run, argv, given, cache, transcript)
             transcript.say("Saving the result of setup")
             repository, _, version = tag.partition(":")
             return str(api.commit(box, repository, version, conf=_settings(api, run, base_id))["Id"])
 
 
-def _read(run: Run, code: Path | None, workdir: str) -> tuple[list[str] | None, Inputs]:
-    """Which entries of the code `setup` gets (None for all), and what it depends on."""
-    spec = run.spec
-    if code is None or spec.code is None or not spec.code.live:
-        return None, find_inputs(spec, code, None, workdir)
+def _reading(call: Callable[[], T]) -> T:
     try:
-        chosen = select(spec.code, [run.home.path], spec.volumes)
-    except ContrunError:  # a live folder may hold any amount of data
-        inputs = find_inputs(spec, code, (), workdir)
-        named = [path for path in in_work(inputs) if not (code / path).is_dir()]
-        return named, inputs
-    paths = [*chosen.folders, *chosen.files, *dict(chosen.links)]
-    inputs = find_inputs(spec, code, paths, workdir)
-    return sorted({*paths, *(path for path in in_work(inputs) if (code / path).is_file())}), inputs
+        return within(_READ_DEADLINE, "reading setup's files", call)
+    except OSError as error:
+        raise ContrunError(f"can't read {error.filename} for `setup`: {error.strerror}") from error
+
+
+def _run_in(
+    api: "APIClient",
+    box: str,
+    run: Run,
+    argv: list[str],
+    given: Given,
+    cache: SetupCache,
+    transcript: Transcript,
+) -> str:
+    """Run the step, and return the tag that its result has earned."""
+    if given.withheld:
+        transcript.say(
+            f"Note: setup gets neither {given.withheld[0]} nor {len(given.withheld) - 1} more large files"
+        )
+    copied = _copy_in(api, box, run, given)
+    wanted = _reading(lambda: named(environment.secrets(run), run.spec.setup or "", given, copied))
+    secrets = {name: value for name, value in wanted.items() if value}
+    env = {"DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1", "CONTRUN_WORK": WORK}
+    env |= {**_proxies(run), **run.spec.env, **secrets}
+    before, reads = _work_files(api, box), setup_reads.Reads(api, box, copied) if copied else None
+    with _reading(lambda: Watch([*given.volumes, *given.mounted])) as watch:
+        _execute(api, box, argv, env, transcript)
+    read = reads.finish() if reads else set()
+    if read is None:
+        transcript.say(
+            "Note: this engine or image doesn't show what setup read, so any edit will run it again"
+        )
+    if new := sorted(_work_files(api, box) - before):
+        transcript.say(
+            f"Note: setup wrote {new[0]}{f' and {len(new) - 1} more' if new[1:] else ''} in its scratch copy "
+            "of the code, which the job won't see. If the job needs that, make it in `command`, or under /opt"
+        )
+    _refuse_stored(api, box, secrets)
+    paths = {*(copied if read is None else read), *watch.paths()}
+    keep_reads(run, paths)
+    return _reading(lambda: cache.note(paths, watch.unwatched, watch.complete))
 
 
 @contextmanager
-def _container(api: "APIClient", run: Run, base_id: str, tag: str) -> Iterator[str]:
+def _container(api: "APIClient", run: Run, base_id: str, tag: str, given: Given) -> Iterator[str]:
     """A container that lives only while this process holds its stdin, so a kill leaves none behind."""
     from docker.errors import APIError, NotFound
 
@@ -92,10 +117,14 @@ def _container(api: "APIClient", run: Run, base_id: str, tag: str) -> Iterator[s
     # Read-only, as `setup` is root, and what it wrote there would be skipped along with it next time.
     volumes = [
         {**sidecar.bind(one.source, one.target, True), "Type": "volume" if one.named else "bind"}
-        for one in spec.volumes
+        for one in (*spec.volumes, *given.mounted)
         if one.named or os.path.exists(one.source)
     ]
-    scratch = {"Type": "volume", "Target": WORK, "VolumeOptions": {"NoCopy": True}}
+    scratch = [
+        {"Type": "volume", "Target": target, "VolumeOptions": {"NoCopy": True}}
+        for target in (WORK, setup_reads.FOLDER)
+        if not any(one["Target"] == target for one in volumes)
+    ]
     request = {
         "Image": base_id,
         "Entrypoint": ["/bin/sh", "-c", "read _"],
@@ -109,7 +138,7 @@ def _container(api: "APIClient", run: Run, base_id: str, tag: str) -> Iterator[s
         "HostConfig": {
             "AutoRemove": True,
             "NetworkMode": spec.network if spec.network not in (None, "none") else "default",
-            "Mounts": [*([] if any(one["Target"] == WORK for one in volumes) else [scratch]), *volumes],
+            "Mounts": [*scratch, *volumes],
         },
     }
 
@@ -136,21 +165,26 @@ def _container(api: "APIClient", run: Run, base_id: str, tag: str) -> Iterator[s
         remove()
 
 
-def _copy_in(api: "APIClient", box: str, run: Run, code: Path, paths: Sequence[str] | None) -> None:
-    mounted = [inside for one in run.spec.volumes if (inside := folders.under_work(one.target))]
-    if "." in mounted:
-        return
+def _copy_in(api: "APIClient", box: str, run: Run, given: Given) -> list[str]:
+    """Returns the files and folders of the copy, by the container's paths."""
+    if given.code is None:
+        return []
+    copied, ignored = [WORK], set(given.extra)
 
-    def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-        return None if any(f"{entry.name}/".startswith(f"{one}/") for one in mounted) else entry
+        if not entry.issym():
+            copied.append(f"{WORK}/{entry.name}")
+        return entry
 
     with tempfile.TemporaryFile(dir=run.home.path / "cache") as file:
         with tarfile.open(fileobj=file, mode="w") as archive:
-            for path in sorted(os.listdir(code)) if paths is None else paths:
-                archive.add(code / path, path, recursive=paths is None, filter=as_root)
+            for path in given.copied:
+                with suppress(*([FileNotFoundError] if path in ignored else [])):  # a job's passing file
+                    archive.add(given.code / path, path, recursive=False, filter=as_root)
         file.seek(0)
         api.put_archive(box, WORK, file)
+    return copied
 
 
 def _proxies(run: Run) -> dict[str, str]:
@@ -172,7 +206,6 @@ def _execute(
     api: "APIClient", box: str, argv: list[str], env: Mapping[str, str], transcript: Transcript
 ) -> None:
     # The variables of an exec show in no `docker inspect`, and a commit doesn't take them.
-    before = _work_files(api, box)
     execution = api.exec_create(box, argv, environment=dict(env))["Id"]
     for output in api.exec_start(execution, stream=True):
         transcript.feed(output)
@@ -183,11 +216,6 @@ def _execute(
             f"`setup` failed with exit code {state['ExitCode']}{':' if transcript.last_lines() else ''}"
             f"{transcript.last_lines()}",
             "correct `setup` and submit again; it runs as root, with no GPU and with volumes read-only",
-        )
-    if new := sorted(_work_files(api, box) - before):
-        transcript.say(
-            f"Note: setup wrote {new[0]}{f' and {len(new) - 1} more' if new[1:] else ''} in its scratch copy "
-            "of the code, which the job won't see. If the job needs that, make it in `command`, or under /opt"
         )
 
 

@@ -13,9 +13,8 @@ from contrun.repro import setup_shell
 from contrun.repro.build import needs_buildkit
 from contrun.repro.context import read_context
 from contrun.repro.pull import pull_error
-from contrun.repro.setup_inputs import find_inputs
 from contrun.repro.transcript import Transcript
-from contrun.spec.model import Build, Spec, Volume
+from contrun.spec.model import Build
 from tests.rig.images import BUSYBOX, NO_SHELL, derive
 from tests.rig.polling import eventually
 from tests.rig.registry import Registry
@@ -172,20 +171,22 @@ def test_setup_runs_once_as_root_on_a_scratch_copy_and_keeps_the_entrypoint(make
         home=contrun.home,
     )
     contrun.write("src/needs.txt", "-r more.txt\n")
+    contrun.write("src/train.py", "the first version")
     more = contrun.write("src/more.txt", "one\n")
     keys = {
         "image": image,
         "code": "src",
-        "setup": f"echo installing as $(id -u) in $(pwd); cat needs.txt; touch litter; {STAMP}",
+        "setup": f"echo installing as $(id -u) in $(pwd); cat $(cut -c4- needs.txt); touch litter; {STAMP}",
         "command": "cat /stamp; echo $ENTERED; ls",
     }
     first, said = output(contrun, **keys)
     assert "installing as 0 in /job" in said and "setup wrote /job/litter" in said
-    assert first.split()[1:] == ["yes", "more.txt", "needs.txt"]
+    assert first.split()[1:] == ["yes", "more.txt", "needs.txt", "train.py"]
 
-    contrun.write("src/train.py", "not named by setup")
+    contrun.write("src/train.py", "edited, and not read by setup")
     second, said = output(contrun, "--set", "env.LR=1", **keys)
     assert second.split()[0] == first.split()[0] and "installing as 0" not in said
+    assert "it ran with another LR" in said
 
     more.write_text("two\n")
     assert output(contrun, **keys)[0].split()[0] != first.split()[0]
@@ -280,82 +281,6 @@ def test_a_killed_preparer_leaves_no_container_and_its_work_is_taken_up_again(co
     eventually(lambda: not contrun.containers(), "the setup container to remove itself")
     (gate / "closed").unlink()
     assert contrun.wait("job")["state"] == "succeeded"
-
-
-def test_what_a_setup_depends_on(tmp_path):
-    files = {
-        "code/install.sh": "apt-get install make; cd /job/reqs\npip install -rgpu.txt $EXTRA  # not README\n",
-        "code/reqs/gpu.txt": "-r base.txt\n./vendor[all]\n",
-        "code/reqs/base.txt": "numpy\n",
-        "code/vendor/setup.cfg": "",
-        "code/wheels/a.whl": "",
-        "code/README": "",
-        "data/big.whl": "",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    volumes = (Volume(str(tmp_path / "data"), "/data"),)
-    spec = Spec(
-        "x", "true", setup=". ./install.sh && pip install wheels/*.whl /data/big.whl", volumes=volumes
-    )
-
-    def inputs():
-        return find_inputs(spec, tmp_path / "code", None, "/job")
-
-    before = inputs()
-    named = ("install.sh", "reqs/gpu.txt", "reqs/base.txt", "vendor", "wheels/a.whl")
-    assert set(before.files) == {"/data/big.whl", *(f"/job/{name}" for name in named)}
-    assert set(before.settings({"EXTRA": "a", "LR": "1", "PIP_INDEX_URL": "b"})) == {"EXTRA", "PIP_INDEX_URL"}
-    (tmp_path / "code/vendor/setup.cfg").write_text("changed")
-    assert inputs().files != before.files
-
-
-INSTALL_PY = '''\
-"""Run it before train.py, to
-make everything."""
-import os, helper as other  # it's not train.py
-from tools import (
-    fetch,
-)
-print "Python 2", "1.4".split("."), ".".join("ab"), os.environ["VERSION"]
-os.system('pip install -r "my reqs.txt"')
-'''
-
-
-@pytest.mark.parametrize(
-    "setup, named",
-    [
-        ('cp "my reqs.txt" /deps', {"my reqs.txt"}),
-        ("cat <my\\ reqs.txt", {"my reqs.txt"}),
-        ("pip install --requirement='my reqs.txt'", {"my reqs.txt"}),
-        ('cd "a b" && cat "c #(1) [2].txt"  # train.py', {"a b/c #(1) [2].txt"}),
-        ("python -m tools.fetch", {"tools/__init__.py", "tools/fetch.py", "tools/urls.py", "deps.txt"}),
-        ("./bootstrap", {"bootstrap", "deps.txt"}),
-        (
-            "python install.py",
-            {"install.py", "helper.py", "my reqs.txt", "a b/c #(1) [2].txt", "deps.txt"}
-            | {"tools/__init__.py", "tools/fetch.py", "tools/urls.py"},
-        ),
-    ],
-)
-def test_setup_depends_on_quoted_names_and_on_what_python_names(tmp_path, setup, named):
-    files = dict.fromkeys(
-        ("train.py", "my reqs.txt", "a b/c #(1) [2].txt", "deps.txt", "tools/__init__.py"), ""
-    )
-    files |= {
-        "install.py": INSTALL_PY,
-        "helper.py": "open('a b/c #(1) [2].txt')",
-        "tools/fetch.py": "from . import urls",
-        "tools/urls.py": 'import shutil; shutil.copy("deps.txt","/opt/deps")',
-        "bootstrap": "#!/bin/sh\ncat deps.txt",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    found = find_inputs(Spec("x", "true", setup=setup), tmp_path, None, "/job")
-    assert set(found.files) == {f"/job/{name}" for name in named}
-    assert found.variables == ({"VERSION"} if "install.py" in named else set())
 
 
 def test_a_redrawn_bar_does_not_flood_the_transcript():
