@@ -124,6 +124,13 @@ class Launcher:
     def stopping(self) -> bool:
         return (self.launch / "stopping").exists()
 
+    def stopping_since(self) -> float | None:
+        return _modified(self.launch / "stopping")
+
+    def signalled_at(self, name: str) -> float | None:
+        """When this signal last reached the job from outside, as from `docker stop` or Slurm."""
+        return _modified(self.control / f"signalled-{name}")
+
     def expect_stop(self) -> None:
         with suppress(OSError):
             (self.launch / "stopping").touch()
@@ -147,6 +154,13 @@ class Launcher:
         """The launcher empties the file itself; this covers a job that never started."""
         with suppress(OSError):
             (self.control / "secrets").unlink()
+
+
+def _modified(path: Path) -> float | None:
+    try:
+        return path.lstat().st_mtime
+    except OSError:
+        return None
 
 
 def job_pids(root: Process | None) -> list[int]:

@@ -66,7 +66,7 @@ def container_request(
         "Image": attempt.image or image.id,
         "Entrypoint": argv,
         "Cmd": [],
-        # With this, the signal of `docker stop` or of the engine's shutdown reaches the job too.
+        # With this, the signal of `docker stop` or of the engine's shutdown reaches all of the launcher.
         "Env": [*(f"{name}={value}" for name, value in env.items()), *unset, "TINI_KILL_PROCESS_GROUP=1"],
         "User": account.user,
         "WorkingDir": folders.workdir(spec, image.workdir),

@@ -12,6 +12,8 @@ from contrun.units import format_duration
 
 _KILL_EVERY = 2.0
 _UNKILLABLE = 20.0
+_JUST_SIGNALLED = 15.0
+_INTERRUPT_SECONDS = 3.0
 
 
 class Stopper:
@@ -22,11 +24,15 @@ class Stopper:
         self._context, self._job, self._reason = context, job, job.attempt.ending.reason
         # A second TERM makes many trainers abandon the save that the first one began.
         launcher = Launcher(job.run.attempt_folder(job.attempt.number))
-        if job.attempt.ending.detail.get("signalled"):
+        heard = launcher.signalled_at(context.spec.stop.signal)
+        if heard and job.attempt.ending_at - heard < _JUST_SIGNALLED:
             launcher.expect_stop()
         self._signalled = launcher.stopping()
         self._began = now - (max(time.time() - job.attempt.ending_at, 0) if self._signalled else 0)
         self._grace = float(job.attempt.ending.detail.get("grace", context.spec.stop.grace))
+        # asyncio names the await that it is stuck in only on SIGINT.
+        self._interrupt = bool(job.attempt.ending.detail.get("interrupt"))
+        self._stop_due = float("inf")
         self._first_kill: float | None = None
         self._last_kill = float("-inf")
         self.pids = job.pids()
@@ -36,8 +42,13 @@ class Stopper:
 
     def advance(self, now: float) -> None:
         if not self._signalled:
-            self._job.signal(self._context.spec.stop.signal)
+            self._job.signal("INT" if self._interrupt else self._context.spec.stop.signal)
             self._signalled = True
+            if self._interrupt:
+                self._stop_due = now + _INTERRUPT_SECONDS
+        elif now >= self._stop_due:
+            self._job.signal(self._context.spec.stop.signal)
+            self._stop_due = float("inf")
         if now - self._began >= self._grace > 0 and self._first_kill is None and self._is_paused():
             self._began = now  # a commit has kept the job from acting on the signal
         if now - self._began < self._grace:

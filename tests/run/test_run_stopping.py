@@ -1,8 +1,11 @@
 """Ending a job: by `stop` and by its time limit."""
 
-import psutil
+from textwrap import dedent
 
-from tests.rig.images import BUSYBOX
+import psutil
+import pytest
+
+from tests.rig.images import BUSYBOX, PYTHON
 from tests.run.jobs import job_file
 
 TRAINER = """
@@ -60,7 +63,7 @@ TALKING_TRAINER = """
 """
 
 
-def stop_pipelines(contrun, pipelines, **keys):
+def stop_pipelines(contrun, pipelines, stop=None, **keys):
     contrun.write("train.sh", TALKING_TRAINER)
     for name, line in pipelines.items():
         contrun.write(f"{name}.sh", line)
@@ -69,7 +72,7 @@ def stop_pipelines(contrun, pipelines, **keys):
     run = contrun.up(code=".", command=command, env={"TRAIN": "sh train.sh"}, stop={"grace": "5m"}, **keys)
     for name in pipelines:
         job_file(contrun, run, f"{name}.up")
-    contrun("stop", run)
+    stop(run) if stop else contrun("stop", run)
     work = contrun.path(run)
     assert {path.stem for path in work.glob("*.model")} == set(pipelines)
     assert {path.stem for path in work.glob("*.log") if "saved" in path.read_text()} == set(pipelines)
@@ -81,6 +84,29 @@ def test_what_carries_a_trainers_output_outlives_its_save(any_contrun):
 
 def test_pipelines_are_stopped_in_order_under_busybox(contrun):
     stop_pipelines(contrun, PIPELINES, image=BUSYBOX)
+
+
+@pytest.mark.parametrize("image", [PYTHON, BUSYBOX])
+def test_docker_stop_spares_what_carries_a_trainers_output(contrun, image):
+    def stop(run):
+        contrun.engine.client.api.stop(contrun.job_containers()[0]["Id"], timeout=300)
+        assert contrun.wait(run, code=None)["state"] == "stopped"
+
+    stop_pipelines(contrun, PIPELINES | (PIPELINES_WITH_PYTHON if image == PYTHON else {}), stop, image=image)
+
+
+def test_the_engines_other_signals_reach_the_trainer_and_not_its_tee(contrun):
+    contrun.write(
+        "train.py", "import signal\nsignal.signal(10, lambda *_: print('nudged'))\n" + dedent(TRAINER)
+    )
+    command = "trap : USR1; python3 train.py | tee log"
+    run = contrun.up(code=".", command=command, stop={"signal": "INT", "grace": "5m"})
+    contrun.wait_for_log(run, "training")
+    api, container = contrun.engine.client.api, contrun.job_containers()[0]["Id"]
+    api.kill(container, "USR1")
+    contrun.wait_for_log(run, "nudged")
+    api.stop(container, timeout=300)
+    assert job_file(contrun, run, "log") == "training\nnudged\nsaving on SIGINT\nsaved\n"
 
 
 def test_the_stop_signal_can_be_int(any_contrun):
