@@ -3,7 +3,9 @@
 import gc
 import importlib
 import os
+import signal
 import sys
+from typing import Any
 
 import click
 
@@ -46,6 +48,13 @@ class _LazyGroup(click.Group):
             ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
         return super().resolve_command(ctx, args)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, which `wait` also gives for a failed run
+            click.echo(err=True)
+            sys.exit(128 + signal.SIGINT)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():
             commands = [(name, self.get_command(ctx, name)) for name in names]
@@ -67,6 +76,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":
+        # A spec's names and values are UTF-8, and must reach files and jobs as that under any locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Searching fresh imports for garbage, as they load and again at exit, is a sixth of what `ps` takes.
     gc.set_threshold(50_000)
     try:

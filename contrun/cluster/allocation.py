@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from loguru import logger
 
@@ -15,6 +14,7 @@ from contrun.errors import ContrunError
 from contrun.runtime.job import Job, job_of
 from contrun.runtime.launcher import Launcher
 from contrun.store.outcome import Decision, Ending
+from contrun.supervise.batch import UNFINISHED
 from contrun.supervise.context import Context
 
 HEARTBEAT_SECONDS = 15.0
@@ -85,7 +85,7 @@ class Allocation:
                 job = job_of(self._context.run, attempt)
                 job.kill()
                 job.remove()
-        os._exit(1)
+        os._exit(UNFINISHED)
 
     def _read_limit(self) -> float:
         """When to begin leaving, on the monotonic clock."""
@@ -120,7 +120,7 @@ class Allocation:
         with suppress(ContrunError):
             found, wait = slurm.describe(self._id), slurm.kill_wait()
             grace = min(grace, max(wait - _KILL_MARGIN, wait / 2))
-        detail = {"grace": grace, "signalled": self._slurm_signals_the_job()}
+        detail = {"grace": grace}
         if found.get("Reason") == "TimeLimit" or found.get("JobState") == "TIMEOUT":
             return Ending("preempted", "reached Slurm's time limit", detail)
         if found.get("PreemptTime", "None") != "None":
@@ -129,17 +129,6 @@ class Allocation:
         if not found or int(found.get("Restarts", 0)) > self._restarts or found.get("JobState") == "RUNNING":
             return Ending("preempted", "was requeued by Slurm", detail)
         return Ending("stopped", f"stopped, as Slurm's job {self._id} was cancelled", detail)
-
-    def _slurm_signals_the_job(self) -> bool:
-        """A host job inside Slurm's cgroup has had its TERM already, and a second may cut its save short."""
-        spec = self._context.spec
-        with suppress(OSError):
-            tracked = any(
-                f"job_{self._id}/" in line and (line.startswith("0:") or "freezer" in line)
-                for line in Path("/proc/self/cgroup").read_text().splitlines()
-            )
-            return tracked and spec.runtime == "host" and spec.stop.signal == signal.SIGTERM.name[3:]
-        return False
 
     def must_move(self, decision: Decision) -> bool:
         return decision.action == "requeue" or self.tend() is not None

@@ -117,7 +117,8 @@ def _after_forgotten(run: Run, job: str, state: RunState) -> None:
             f"stopped, as Slurm's job {job} {'was cancelled' if ending else 'has left the queue'}",
         )
     else:
-        _close(run, "error", f"Slurm's job {job} ended {ending.split()[0] if ending else 'without a word'}")
+        how = ending.split()[0] if ending else "without a word"
+        _close(run, "error", f"Slurm's job {job} ended {how}{_last_words(run)}")
 
 
 def _should_renew(run: Run, ticket: Ticket, state: RunState, ending: str | None) -> bool:
@@ -160,17 +161,27 @@ def _explain_failure(run: Run, job: str, ending: str) -> str:
             f"the node {node} can't see this installation of contrun\n"
             "  fix: install contrun, and its Python, on a file system that the nodes share"
         )
+    return f"Slurm's job {job} ended {ending} on {node}, with {found.get('ExitCode')}{_last_words(run)}"
+
+
+def _last_words(run: Run) -> str:
+    from contrun.redact import redactor
+    from contrun.supervise.crashes import last_error
+
     log = run.path / "supervisor.log"
-    return f"Slurm's job {job} ended {ending} on {node}, with {found.get('ExitCode')}; see {log}"
+    error = last_error(log)
+    return f"; its log ends with: {redactor(run)(error)[:400]}\n  fix: {log} has the details" if error else ""
 
 
 def _close(run: Run, cause: Cause, reason: str) -> None:
     """End a run for which no node writes any more. The new segment shuts out one that still tries."""
+    from contrun.supervise.unsupervised import end_unseen
+
     with Writer(run, new_segment=True) as writer:
         if not writer.state.finished:
             stopped, last = cause == "stopped", writer.state.last
             if last and not last.ended:
-                _end_unseen(writer, Outcome(cause, reason))
+                end_unseen(writer, Outcome(cause, reason))
             if last and not last.decision:
                 writer.record(
                     "decided",
@@ -180,21 +191,3 @@ def _close(run: Run, cause: Cause, reason: str) -> None:
             finish(
                 writer, "stopped" if stopped else "failed", reason, cause, last.exit_code if last else None
             )
-
-
-def _end_unseen(writer: Writer, outcome: Outcome) -> None:
-    from contrun.runtime.launcher import Launcher
-
-    attempt = writer.state.last
-    assert attempt
-    launcher = Launcher(writer.run.attempt_folder(attempt.number))
-    ended, record = launcher.last_sign_of_life(attempt.started or attempt.created), launcher.exit()
-    seconds = ended - (attempt.started or ended)
-    writer.record(
-        "ended",
-        number=attempt.number,
-        ended=ended,
-        seconds=seconds,
-        exit_code=record and record.code,
-        outcome=outcome,
-    )

@@ -21,14 +21,7 @@ shift {index}
 exec >>"$home/runs/$1/supervisor.log" 2>&1
 cd {packages} && [ -x {python} ] || exit {no_contrun}
 
-# The supervisor gets Slurm's signals itself. One that is killed alone is replaced, and adopts the job.
-trap 'ending=1' TERM
-while :; do
-    {python} -m contrun.supervise.node "$home" "$1"
-    code=$?
-    [ "$code" -gt 128 ] && [ -z "$ending" ] || exit "$code"
-    sleep 1
-done
+exec {python} -X utf8 -m contrun.supervise.batch "$home" "$1"
 """
 
 

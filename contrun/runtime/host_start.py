@@ -39,7 +39,12 @@ def main() -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(nowhere, descriptor)
-    os.execve("/bin/sh", ["sh", *settings["argv"]], settings["env"])
+    env = {_encoded(name): _encoded(value) for name, value in settings["env"].items()}
+    os.execve("/bin/sh", ["sh", *settings["argv"]], env)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
 
 
 if __name__ == "__main__":

@@ -3,74 +3,86 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from subprocess import Popen
 
 from contrun.store.home import Home
+from contrun.store.run import Run
+from contrun.supervise.crashes import Crashes, Restarts
 from contrun.supervise.spawn import detach
 
 _SUPERVISOR = "contrun.supervise.supervisor"
 _SPARE_SECONDS = 20.0
-_STEADY_SECONDS = 10.0
-_LONGEST_DELAY = 10.0
 
 
 @dataclass
 class _Child:
-    process: "Popen[bytes]"
-    started: float
-    delay: float
+    restarts: Restarts
+    process: "Popen[bytes] | None" = None
 
 
 class Crew:
     def __init__(self, home: Home) -> None:
-        self._home, self._log = home, home.host_folder / "dispatcher.log"
+        self._home = home
         self._children: dict[str, _Child] = {}
-        self._spare: _Child | None = None
+        self._spare: Popen[bytes] | None = None
+        self._spare_wanted = 0.0
 
     def keep_spare(self) -> None:
         """Have a supervisor ready for a while, so that the next run needn't wait for its imports."""
-        now = time.monotonic()
-        if self._spare:
-            self._spare.started = now
-        else:
-            self._spare = _Child(detach(_SUPERVISOR, [self._home.path], self._log, pipe=True), now, 0)
+        self._spare_wanted = time.monotonic()
+        if not self._spare:
+            log = self._home.host_folder / "dispatcher.log"
+            self._spare = detach(_SUPERVISOR, [self._home.path], log, pipe=True)
 
-    def supervise(self, run_id: str) -> None:
-        self._ensure(run_id, _SUPERVISOR)
+    def crashes(self, key: str, run: Run) -> Crashes | None:
+        """Those of the supervisor or preparer with this run's id or submission, unless one is running."""
+        child = self._children.get(key)
+        if child and child.process and child.process.poll() is not None:
+            child.restarts.ended(child.process.returncode, run.state())
+            child.process = None
+        return child.restarts.crashes if child and not child.process else None
 
-    def prepare(self, submission: str) -> None:
-        self._ensure(submission, "contrun.supervise.preparer")
+    def supervise(self, run: Run) -> None:
+        self._ensure(run.id, run, _SUPERVISOR, run.path / "supervisor.log")
 
-    def _ensure(self, key: str, module: str) -> None:
-        now, delay = time.monotonic(), 0.0
-        if last := self._children.get(key):
-            if last.process.poll() is None or now < last.started + last.delay:
-                return
-            if now - last.started < last.delay + _STEADY_SECONDS:
-                delay = min(last.delay * 2 or 0.25, _LONGEST_DELAY)
-        process = self._use_spare(key) if module == _SUPERVISOR else None
-        self._children[key] = _Child(process or detach(module, [self._home.path, key], self._log), now, delay)
+    def prepare(self, run: Run) -> None:
+        log = run.submission_folder / "preparer.log"
+        self._ensure(run.record.submission, run, "contrun.supervise.preparer", log)
+
+    def _ensure(self, key: str, run: Run, module: str, log: Path) -> None:
+        # What a spare says before it has a run goes to another log, so a crash is tried again without one.
+        crashed = self.crashes(key, run)
+        child = self._children.setdefault(key, _Child(Restarts(log)))
+        if child.process is None and child.restarts.due():
+            child.restarts.starting()
+            spare = self._use_spare(key) if module == _SUPERVISOR and not crashed else None
+            child.process = spare or detach(module, [self._home.path, key], log)
 
     def _use_spare(self, run_id: str) -> "Popen[bytes] | None":
         spare, self._spare = self._spare, None
-        if spare is None or spare.process.stdin is None:
+        if spare is None or spare.stdin is None:
             return None
-        with suppress(BrokenPipeError), spare.process.stdin as pipe:
+        with suppress(BrokenPipeError), spare.stdin as pipe:
             pipe.write(f"{run_id}\n".encode())
-        return spare.process if spare.process.poll() is None else None
+        return spare if spare.poll() is None else None
+
+    def forget(self, key: str) -> None:
+        """Its crashes have ended the run, and must not count against a `resume`."""
+        del self._children[key]
 
     def tidy(self, wanted: set[str]) -> None:
         """Reap children that have ended, and forget those that won't be needed again."""
         self._children = {
             key: child
             for key, child in self._children.items()
-            if child.process.poll() is None or key in wanted
+            if (child.process and child.process.poll() is None) or key in wanted
         }
-        if self._spare and time.monotonic() - self._spare.started > _SPARE_SECONDS:
+        if time.monotonic() - self._spare_wanted > _SPARE_SECONDS:
             self.dismiss_spare()
 
     def dismiss_spare(self) -> None:
         if self._spare:
-            self._spare.process.kill()
-            self._spare.process.wait()
+            self._spare.kill()
+            self._spare.wait()
             self._spare = None

@@ -4,8 +4,9 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 
-from contrun.machine import Process
+from contrun.machine import Process, host_name
 from contrun.store.home import Home
 from contrun.store.locks import Lock
 from contrun.supervise.crew import Crew
@@ -31,6 +32,41 @@ def main() -> None:
     sleeper, crew, lock = Sleeper(signal.SIGCHLD), Crew(home), _take_office(home)
     if lock is None:
         return
+    try:
+        _serve(home, submitter, sleeper, crew, lock)
+    except Exception as error:
+        crew.dismiss_spare()
+        _tell_runs(home, error)
+        raise
+
+
+def _tell_runs(home: Home, error: Exception) -> None:
+    """Each command starts another dispatcher. If that one crashes too, `why` and `stop` must still work."""
+    from contrun.store import requests
+    from contrun.store.durable import write_json
+    from contrun.store.writer import Writer
+    from contrun.supervise.crashes import Crashes
+    from contrun.supervise.finish import finish_stopped
+    from contrun.supervise.unsupervised import stand_in
+
+    log, reasons = home.host_folder / "dispatcher.log", {}
+    crashes = Crashes(f"{type(error).__name__}: {error}", log, 1, time.monotonic())
+    for run in home.active():
+        if not run.owned_here or run.on_slurm:
+            continue
+        with suppress(Exception), Writer(run) as writer:  # a run that has a supervisor is busy
+            if writer.state.gpus is not None:
+                stand_in(writer, crashes)
+            elif not writer.state.finished and requests.pending(run, "stop"):
+                finish_stopped(writer)
+            else:
+                reasons[run.id] = f"{crashes.describe(run, 'dispatcher')}; see {log}"
+                if not writer.state.prepared:  # or it would seem to be getting its image
+                    writer.warn("waiting", reasons[run.id])
+    write_json(home.queue_file(host_name()), reasons, sync=False)
+
+
+def _serve(home: Home, submitter: Process | None, sleeper: Sleeper, crew: Crew, lock: Lock | None) -> None:
     if submitter:
         crew.keep_spare()
     patience = time.monotonic() + _SUBMISSION_SECONDS

@@ -1,4 +1,4 @@
-"""The supervisor inside a Slurm allocation. It exits with 0 only if the run succeeded, for `afterok`."""
+"""The supervisor inside a Slurm allocation. `batch` starts it, and passes on Slurm's TERM."""
 
 import os
 import signal
@@ -9,6 +9,7 @@ from contrun.cluster.allocation import Allocation, granted_gpus, job_name
 from contrun.cluster.takeover import remove_leftovers, take_over
 from contrun.errors import ContrunError
 from contrun.store.home import Home
+from contrun.supervise.batch import UNFINISHED, allocation_name
 from contrun.supervise.context import Context
 from contrun.supervise.daemon import Sleeper, adopt_environment, start_logging
 from contrun.supervise.finish import finish
@@ -46,7 +47,7 @@ def main() -> None:
         name: value for name, value in run.private().environment.items() if not name.startswith("SLURM")
     }
     adopt_environment(submitted | environment)
-    allocation = f"{environment['SLURM_JOB_ID']}.{environment.get('SLURM_RESTART_COUNT', 0)}"
+    allocation = allocation_name()
     state = run.state()
     if not state.finished:
         again = (state.latest("slurm") or {}).get("allocation") == allocation
@@ -58,7 +59,7 @@ def main() -> None:
                 finish(context, "failed", str(error), "start_failed")
             Supervisor(context, seat, sleeper).run()
     notify.settle(20)  # the allocation's end would kill the sender
-    sys.exit(state.state != "succeeded")
+    sys.exit(0 if state.state == "succeeded" else UNFINISHED)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from contrun.supervise.admission import Admission, Running, Waiting
 from contrun.supervise.after import Blocked, Dependencies
 from contrun.supervise.crew import Crew
 from contrun.supervise.finish import finish, finish_stopped
+from contrun.supervise.unsupervised import stand_in
 
 _REREAD = 50  # queued runs read again on each pass, in case a poke was lost
 _SUBMISSION_SECONDS = 600
@@ -113,11 +114,11 @@ class Queue:
             self._write(run, lambda writer: self._home.deactivate(run.id), finished=True)
         elif state.gpus is not None:
             if not (state.supervisor and state.supervisor.alive()):
-                self._crew.supervise(run.id)
+                self._supervise(run)
         elif entry.stop:
             self._write(run, finish_stopped)
         elif not state.prepared:
-            self._crew.prepare(run.record.submission)
+            self._prepare(run)
         elif blocked := dependencies.check(run):
             self._block(run, blocked, reasons)
         elif (wait := _not_before(state) - time.time()) > 0:
@@ -125,6 +126,29 @@ class Queue:
         else:
             return True
         return False
+
+    def _supervise(self, run: Run) -> None:
+        crashes = self._crew.crashes(run.id, run)
+        if crashes and crashes.repeated:
+            with _guarded(), suppress(Busy), Writer(run) as writer:
+                if writer.state.gpus is not None:
+                    stand_in(writer, crashes)
+                if writer.state.gpus is None:
+                    self._crew.forget(run.id)
+                    return
+        self._crew.supervise(run)
+
+    def _prepare(self, run: Run) -> None:
+        submission = run.record.submission
+        crashes = self._crew.crashes(submission, run)
+        if not (crashes and crashes.lasting):
+            self._crew.prepare(run)
+            return
+        for one in self._home.submission(submission):
+            if not one.state().prepared:
+                reason = f"{crashes.describe(one, 'preparer')}\n  fix: {crashes.log} has the details"
+                self._fail(one, "start_failed", reason)
+        self._crew.forget(submission)
 
     def _block(self, run: Run, blocked: Blocked, reasons: dict[str, str]) -> None:
         if blocked.for_good:
@@ -167,7 +191,7 @@ class Queue:
 
         self._write(run, grant)
         if run.id in self._entries and not self._is_queued(run.id):
-            self._crew.supervise(run.id)
+            self._crew.supervise(run)
 
     def _fail(self, run: Run, cause: Cause, reason: str) -> None:
         self._write(run, lambda writer: finish(writer, "failed", reason, cause))

@@ -20,6 +20,11 @@ _LOG_LIMIT = 4 << 20
 _children: "list[Popen[bytes]]" = []
 
 
+def module_command(module: str, arguments: Sequence[object]) -> list[str]:
+    """Specs and journals are UTF-8, so paths and variables are too, whatever the starter's locale."""
+    return [sys.executable, "-X", "utf8", "-X", "faulthandler", "-m", module, *map(str, arguments)]
+
+
 def detach(
     module: str, arguments: Sequence[object], log: Path, prefix: Sequence[str] = (), pipe: bool = False
 ) -> "Popen[bytes]":
@@ -36,7 +41,7 @@ def detach(
         output = os.open(os.devnull, os.O_WRONLY)
     try:
         child = subprocess.Popen(
-            [*prefix, sys.executable, "-m", module, *map(str, arguments)],
+            [*prefix, *module_command(module, arguments)],
             # `-m` imports from the current folder, which must not be one with a user's code in it.
             cwd=Path(__file__).parents[2],
             stdin=subprocess.PIPE if pipe else subprocess.DEVNULL,

@@ -15,6 +15,8 @@ from tests.rig.polling import eventually
 from tests.rig.system import PATH, call, need_root, program, scratch, unmount_below
 
 NODES = ("n1", "n2")
+# Most clusters use `cgroup`, which signals only the batch script. Under cgroup v2 that needs systemd.
+TRACKER = os.environ.get("CONTRUN_RIG_PROCTRACK", "linuxproc")
 # Slurm refuses to start with loopback alone, so the namespace gets a veth pair that leads nowhere else.
 _NETWORK = """
 ip link add name near type veth peer name far
@@ -34,7 +36,7 @@ SlurmdPidFile={folder}/%n.pid
 SlurmctldLogFile={folder}/slurmctld.log
 SlurmdLogFile={folder}/%n.log
 SlurmdParameters=config_overrides
-ProctrackType=proctrack/linuxproc
+ProctrackType=proctrack/{tracker}
 TaskPlugin=task/none
 TaskProlog={folder}/prolog
 MpiDefault=none
@@ -82,8 +84,9 @@ class Cluster:
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
         (folder / "slurm.conf").write_text(
-            _CONFIG.format(folder=folder, host=os.uname().nodename.split(".")[0])
+            _CONFIG.format(folder=folder, host=os.uname().nodename.split(".")[0], tracker=TRACKER)
         )
+        (folder / "cgroup.conf").write_text("CgroupPlugin=autodetect\n")
         for index in (0, 1):
             os.mknod(folder / f"nvidia{index}", stat.S_IFCHR | 0o666, os.makedev(195, index))
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/nvidia[0-1] Flags=nvidia_gpu_env\n")

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.cluster.cluster import NODES, Cluster
+from tests.core.breakage import Breakage
 from tests.core.training import assert_undisturbed, causes, trainer_keys
 from tests.rig import images
 from tests.rig.engine import Engine
@@ -97,7 +98,8 @@ def test_a_hang_is_caught_and_resumed_inside_the_allocation(login):
 
 @pytest.mark.parametrize("runtime", ["docker", "host"])
 def test_a_requeued_run_saves_and_goes_on(login, cluster, runtime):
-    run = held(login, **({"runtime": "host", "slurm": "on"} if runtime == "host" else {}))
+    keys = {"runtime": "host", "slurm": "on"} if runtime == "host" else {}
+    run = held(login, command="python3 train.py | tee -a log", **keys)
     follower = login.popen("logs", "-f", run)
     cluster("scontrol", "requeue", job(login, run))
     assert causes(assert_undisturbed(login, run)) == ["preempted", "completed"]
@@ -181,10 +183,19 @@ def test_a_gpu_fault_moves_the_run_to_another_node(login, nvml):
     assert record["host"] != before["host"]
 
 
-def test_a_killed_supervisor_is_replaced_within_the_allocation(login):
-    run = held(login)
+def test_a_job_outlasts_supervisors_that_are_killed_or_crash(login):
+    broken = Breakage(login)
+    run, other = held(login), held(login, name="other")
+    broken.spoil("node", "loguru")
     first = supervisor(login, run)
-    first.kill()
+    for process in (first, supervisor(login, other)):
+        process.kill()
+    login.wait_for(run, lambda record: "import of loguru" in str(record["warnings"]))
+    login("stop", other)
+    assert login.logs(other).endswith("saved on TERM\n")
+    refused = login("up", login.spec("late", command="true"), code=1).stderr
+    assert "import of loguru" in refused
+    broken.mend("node")
     login.wait_for(run, lambda record: record["supervisor_pid"] not in (None, first.pid))
     (login.path(run) / "go").touch()
     assert causes(assert_undisturbed(login, run)) == ["completed"]
