@@ -37,7 +37,11 @@ def prepare_one(run: Run) -> image.Image | ContrunError | None:
     try:
         with open(run.preparation_log, "ab", buffering=0) as out:
             image_id = prepare(run, _code(run), out)
-        return image.find(run.home, run.record.engine, image_id) if image_id else None
+        return (
+            image.find(run.home, run.record.engine, image_id, for_gpus=run.spec.gpus.wanted)
+            if image_id
+            else None
+        )
     except ContrunError as error:
         return error
     except Exception as error:
@@ -56,6 +60,7 @@ def prepare_runs(runs: Sequence[Run]) -> None:
                 spec.image,
                 spec.build,
                 spec.setup,
+                spec.gpus.wanted,
                 _code(run),
                 spec.setup and (spec.volumes, spec.env, spec.workdir),
             )

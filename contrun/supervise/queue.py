@@ -12,6 +12,7 @@ from pathlib import Path
 from contrun.errors import ContrunError
 from contrun.gpu.leases import default_folder
 from contrun.machine import host_name
+from contrun.runtime import image
 from contrun.store import journal, requests
 from contrun.store.durable import write_json
 from contrun.store.home import Home
@@ -214,7 +215,9 @@ def _waiting(run: Run, state: RunState) -> Waiting:
     resumed = [event["at"] for event in state.events if "reopened" in event]
     decision = state.last.decision if state.last and len(state.attempts) > state.reopened_after else None
     arrived = resumed[-1] if resumed else run.record.created
-    return Waiting(run.id, run.record.name, run.spec, arrived, state.cuda, decision.avoid if decision else ())
+    known = image.remembered(run.home, state.image) if state.image and run.spec.gpus.wanted else None
+    avoid = decision.avoid if decision else ()
+    return Waiting(run.id, run.record.name, run.spec, arrived, state.cuda, avoid, image=known)
 
 
 def _not_before(state: RunState) -> float:
