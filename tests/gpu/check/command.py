@@ -46,9 +46,18 @@ def _check_docker(bench):
         raise Skipped(record["reason"])
 
 
+def _check_free(bench):
+    """Between two trials the card is anybody's. NVML may also list the last job for a moment."""
+    try:
+        bench.until(lambda: not bench.holders(), "the card", 10)
+    except Failed:
+        raise Skipped("somebody else has taken the card") from None
+
+
 def _try(bench, trial):
     began = time.monotonic()
     try:
+        _check_free(bench)
         result, note = "held", trial(bench)
     except Skipped as reason:
         result, note = "skipped", str(reason)
