@@ -25,7 +25,7 @@ def side_thread_moved(now: Look, before: Look) -> bool:
     return bool(before) and any(
         thread.wakes != wakes.get(thread.tid) and not (thread.wait and thread.wait.timed)
         for process in now
-        if process.main and not known.is_background(process)
+        if process.main and not known.is_telemetry(process)
         for thread in side_threads(process)
     )
 

@@ -25,7 +25,6 @@ _THROTTLES = {
     "thermal": "is too hot and has slowed down; check its fans and airflow",
     "slowdown": "has been slowed down by its hardware, for heat or power; check its cooling and power supply",
     "brake": "has been slowed down by the power brake; check the power supply",
-    "power": "is throttled by its power limit; `nvidia-smi -q -d POWER` shows whether that can be raised",
 }
 
 

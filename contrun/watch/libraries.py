@@ -21,7 +21,7 @@ PLUMBING = re.compile(
     r"|(?:forkserver|resource_tracker|semaphore_tracker)\.py:main|resource_sharer\.py:_serve)"
     r"|/concurrent/futures/process\.py:(?:_queue_management_worker|wait_result)|/_utils/pin_memory\.py:"
     r"|/(?:writer/event_file_writer|training/coordinator|rich/live|rich/progress)\.py:run"
-    r"|/torch/_inductor/.*:run$|/torch/distributed/elastic/"
+    r"|/torch/_inductor/.*:run$|/elastic/(?:rendezvous/utils|multiprocessing/tail_log)\.py:"
 )
 _WORKER_LOOP = re.compile(r"/torch/utils/data/.*:_worker_loop$|/loky/process_executor\.py:_process_worker$")
 POOL_THREAD = re.compile(r"/concurrent/futures/thread\.py:_worker$|/multiprocessing/pool\.py:worker$")
@@ -82,7 +82,7 @@ def is_background(process: JobProcess) -> bool:
     if is_telemetry(process) or _program(process) == "torch_shm_manager":
         return True
     main = process.main
-    if main is None or main.own_frame or matches(LAUNCHER, main.frames):
+    if main is None or main.own_frame:
         return False
     return matches(PLUMBING, main.frames) or (
         matches(_WORKER_LOOP, main.frames) and matches(QUEUE, main.frames)

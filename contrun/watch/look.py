@@ -18,7 +18,7 @@ from contrun.watch.peers import Sockets, sort_sockets
 from contrun.watch.source import Sources
 
 _DEEPEST = 100
-_EVENT = "anon_inode:[eventfd]"
+_OWN_EVENTS = ("anon_inode:[eventfd]", "anon_inode:[pidfd]")
 _STACK_REACH = 4 << 20
 _PACKAGE = re.compile(r".*/(?:site|dist)-packages/[^/]+/")
 _THREAD_START = re.compile(r"_+bootstrap")
@@ -50,7 +50,7 @@ def _own_channels(insides: Collection[Inside], sockets: Sockets) -> set[str]:
     readable = {name for inside in insides for name in inside.readable}
     both = {name for inside in insides for name in inside.writable & readable}
     pipes = {name for name in both if name.startswith(("pipe:", "/"))}
-    return {_EVENT, *pipes, *(f"socket:[{inode}]" for inode in sockets.paired)}
+    return {*_OWN_EVENTS, *pipes, *(f"socket:[{inode}]" for inode in sockets.paired)}
 
 
 def glance(job: Job) -> tuple[JobProcess, ...]:

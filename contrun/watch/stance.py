@@ -15,7 +15,7 @@ from contrun.watch.libraries import inner, matches
 from contrun.watch.waits import UNIX_SOCKET
 
 Role = Literal["stuck", "parent", "timed", "sleeps", "world"]
-"""`stuck`: only the job can wake it. `parent`: its children decide. `timed`: it waits for the job, with a
+"""`stuck`: only the job can wake it. `parent`: others decide. `timed`: it waits for the job, with a
 timeout. `sleeps`: it waits for time to pass. `world`: it waits for something outside, or can't be read."""
 
 _LONGEST_TICK = 1.0  # seconds; a native thread that sleeps longer may be backing off before a retry
@@ -34,7 +34,7 @@ class Stance:
 
 def stance(processes: Sequence[JobProcess], ports: bool = False) -> Stance:
     live = [process for process in processes if process.main and process.state not in "ZX"]
-    judged = [process for process in live if not known.is_background(process)]
+    judged = [process for process in live if not known.is_telemetry(process)]
     roles = {process.pid: list(_roles(process, processes, ports)) for process in judged}
     found = {role for threads in roles.values() for _, role in threads}
     world = [process for process in judged if _waits_on_the_world(roles[process.pid])]
@@ -99,10 +99,13 @@ def _roles(
     children = [one for one in processes if one.parent == process.pid]
     parent = any(one.state not in "ZX" for one in children)
     main = process.threads[0]
-    main_role: Role = (
-        "parent" if parent and matches(known.LAUNCHER, inner(main)) else _role(main, process, parent)
-    )
-    yield main, "world" if matches(known.TELEMETRY, inner(main)) else main_role
+    main_role = _role(main, process, parent)
+    # An idle helper, such as a Manager's server, is judged by the requests that its threads are serving.
+    if known.is_background(process) or (parent and matches(known.LAUNCHER, inner(main))):
+        main_role = "parent"
+    elif matches(known.TELEMETRY, inner(main)):
+        main_role = "world"
+    yield main, main_role
     bereft = main_role == "stuck" and _awaits_the_dead(main, children)
     for thread in side_threads(process, ports):
         role = _role(thread, process, parent)

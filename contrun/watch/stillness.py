@@ -15,6 +15,7 @@ from contrun.watch.stance import Stance, stance
 from contrun.watch.verdict import Grounds, Pace, Spells
 
 _NEVER = float("-inf")
+_KEEPS_PRINTING = 3  # times
 
 
 class Stillness:
@@ -49,7 +50,7 @@ class Stillness:
         self._worked_at = 0.0  # clear work, which ends every idle spell
         self._stirred_at = 0.0  # or a faint sign of it, which telemetry could also give
         self._io_at = 0.0
-        self._printed_at = _NEVER
+        self._printed_at, self._prints = _NEVER, 0
         self._touched_at = 0.0
         self._gpu_unsure_at = 0.0
         self._world_at = 0.0  # when it last waited on, or talked to, something outside
@@ -100,7 +101,8 @@ class Stillness:
             paced=paced,
             ports=self._ports,
             elsewhere=self._elsewhere,
-            printing=self._printed_at > (self.advanced_at + self.clock) / 2,
+            printing=self._prints >= _KEEPS_PRINTING
+            and self._printed_at > (self.advanced_at + self.clock) / 2,
             unsaved=unsaved,
             place=spot(self.processes),
             sleeps=self._sleeps.at(self.clock),
@@ -125,6 +127,7 @@ class Stillness:
         if sure or max((self._worked_at, *self._woke_at.values())) > self.advanced_at:
             at = max(self.clock - ago, self.advanced_at)
             self.pace.quiet, self.advanced_at = max(self.pace.quiet, at - self.advanced_at), at
+            self._prints = 0
 
     def touched(self, ago: float) -> None:
         """A file changed as a heartbeat would change it. That is progress, unless the job is blocked."""
@@ -163,7 +166,7 @@ class Stillness:
         if work == "unsure":
             self._gpu_unsure_at = self.clock
         if printed:
-            self._printed_at = self.clock
+            self._printed_at, self._prints = self.clock, self._prints + 1
         if outside > activity.REQUEST_BYTES and self._stance.sleepers:
             self._world_at = self.clock  # a thread that looks asleep polls a service
         busy = {pid for pid, spent in use.cpu_by_process.items() if spent > activity.BUSY_PROCESS * seconds}

@@ -13,7 +13,7 @@ from contrun.store.log import Log
 from contrun.store.outcome import Ending
 from contrun.store.requests import Request
 from contrun.supervise.context import LiveAttempt
-from contrun.watch import collect, describe, evidence, observed
+from contrun.watch import collect, describe, evidence, interrupt, observed
 from contrun.watch.evidence import Disk, Evidence
 from contrun.watch.gpus import GpuHistory, SpotCheck, gpu_states
 from contrun.watch.keeper import Keeper, load_pace
@@ -142,11 +142,16 @@ class Watcher:
     def _end_hung(self, verdict: Verdict) -> Ending:
         stillness = self._watchdog.stillness
         quiet = max(stillness.spells().quiet, verdict.lasted)
-        found = collect.collect(self._job, stillness.processes, self._reading())
+        found = collect.collect(self._job, stillness.processes, self._reading(), pause=True)
         self._save(replace(found, tier=verdict.tier, quiet=quiet, threshold=verdict.threshold))
         if verdict.tier not in ("blocked", "silence") and (place := self._watchdog.grounds().place):
             self._pace.ended[place] = verdict.lasted
-        detail = {"tier": verdict.tier, "quiet": quiet, "threshold": verdict.threshold}
+        detail = {
+            "tier": verdict.tier,
+            "quiet": quiet,
+            "threshold": verdict.threshold,
+            "interrupt": interrupt.would_tell(self._job, stillness.processes),
+        }
         return Ending("hang", describe.finding(verdict, stillness.processes, quiet), detail)
 
     def _read_output(self, to_the_end: bool = False) -> bool:

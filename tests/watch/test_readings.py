@@ -107,7 +107,7 @@ CARD = GpuState("GPU-a", 0, use=95, owners=(GpuOwner(7, ours=True),))
         (replace(CARD, use=0), 1, "gpu-unused", "has memory there"),
         (replace(CARD, use=12), 1, "gpu-starved", "CPU is saturated"),
         (replace(CARD, throttled=("thermal", "power")), 1, "gpu-throttled", "too hot"),
-        (replace(CARD, throttled=("power",)), 1, "gpu-throttled", "power limit"),
+        (replace(CARD, throttled=("power",)), 1, None, None),
         (CARD, 1, None, None),
         (replace(CARD, use=12), 0.3, None, None),
         (replace(CARD, use=None), 1, None, None),

@@ -137,6 +137,15 @@ def test_a_wait_for_a_worker_that_crashed_is_a_deadlock(exit_code, expected):
     assert verdict(RECEIVES, sleeper, wait=reads, children=[dead]) == expected
 
 
+@pytest.mark.parametrize(("wait", "expected"), [(LOCK, "blocked"), (TIMED, "stalled")])
+def test_a_managers_server_is_judged_by_the_request_that_it_serves(wait, expected):
+    server = child(TIMED, EVENT + library("multiprocessing/managers.py:serve_forever"))
+    request = Thread(10, wait=wait, frames=GETS + library("multiprocessing/managers.py:serve_client"))
+    assert (
+        verdict(RECEIVES, children=[replace(server, threads=(server.main, request))], every=9000) == expected
+    )
+
+
 def test_work_that_cannot_be_seen_is_never_ended():
     assert verdict((), wait=CHILD, children=[child(POLL, name="srun")]) is None
     assert verdict(library("site-packages/submitit/core/core.py:wait"), wait=NAP) is None
