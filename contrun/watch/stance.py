@@ -29,7 +29,7 @@ class Stance:
     midway: bool = False  # a thread was caught between two waits, so the look tells little
     sleepers: tuple[Thread, ...] = ()
     elsewhere: bool = False  # it has started work that can't be seen from here
-    running: frozenset[int] = frozenset()  # threads that want a CPU
+    running: frozenset[tuple[int, int]] = frozenset()  # threads that want a CPU, with their counts of wakes
 
 
 def stance(processes: Sequence[JobProcess], ports: bool = False) -> Stance:
@@ -52,7 +52,9 @@ def stance(processes: Sequence[JobProcess], ports: bool = False) -> Stance:
         midway=any(thread.wait is None for threads in roles.values() for thread, _ in threads),
         sleepers=tuple(thread for threads in roles.values() for thread, role in threads if role == "sleeps"),
         elsewhere=any(map(known.has_work_elsewhere, live)),
-        running=frozenset(thread.tid for one in live for thread in one.threads if thread.state == "R"),
+        running=frozenset(
+            (thread.tid, thread.wakes) for one in live for thread in one.threads if thread.state == "R"
+        ),
     )
 
 
@@ -77,7 +79,7 @@ def _native_thread_matters(thread: Thread, process: JobProcess, ports: bool) -> 
     """Under Python, native threads that only tick belong to CUDA, BLAS or an allocator."""
     wait = thread.wait
     if wait is None:
-        return True
+        return thread.state != "R"  # a look may catch a tick; real work shows as CPU time, or in `running`
     in_python = matches(known.PYTHON_LOCK, process.threads[0].frames[:1])
     if wait.kind == "sleep":
         return not in_python and (wait.seconds or 0) > _LONGEST_TICK

@@ -184,7 +184,7 @@ class Stillness:
         self._sleeps.looked(self._stance.sleepers, self.clock)
         if not self._stance.stalled and not self._stance.midway:
             self._world_at = self.clock
-        if before.running & self._stance.running:
+        if before.running & self._stance.running:  # it hasn't slept between the two looks
             self._worked_at = self.clock
         if side_thread_moved(processes, earlier):
             self._side_woke_at = self.clock

@@ -95,6 +95,11 @@ def test_no_name_of_the_users_changes_a_verdict(name, file):
     assert verdict(GETS, children=[child(NAP, command=f"./wandb_{name}.sh")]) == "waiting"
 
 
+@pytest.mark.parametrize(("every", "expected"), [(1, "blocked"), (9000, None)])
+def test_on_a_loaded_machine_a_native_thread_that_ticks_is_told_from_one_that_works(every, expected):
+    assert verdict((), Thread(8, state="R"), every=every) == expected
+
+
 def test_a_timed_wait_for_an_event_is_a_sleep():
     assert verdict(EVENT, wait=replace(TIMED, seconds=1)) == "waiting"
     assert verdict(GETS, wait=TIMED) == "stalled"
