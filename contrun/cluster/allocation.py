@@ -82,9 +82,7 @@ class Allocation:
         logger.warning("another allocation has taken the run over")
         if (attempt := self._context.state.last) and not attempt.ended:
             with suppress(ContrunError):
-                job = job_of(self._context.run, attempt)
-                job.kill()
-                job.remove()
+                job_of(self._context.run, attempt).kill()  # its container may hold files, so that stays
         os._exit(UNFINISHED)
 
     def _read_limit(self) -> float:

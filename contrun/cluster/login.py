@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from contrun.cluster import batch, script, slurm, tickets
 from contrun.cluster.slurm import Listed
@@ -28,6 +29,7 @@ SQUEUE_SECONDS = 10.0
 _SBATCH_SECONDS = 300
 _RENEWALS = 20
 _DROPPED = ("TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
+_ALIVE = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED")
 _ENDED = ("COMPLETED", "CANCELLED", "FAILED", "OUT_OF_MEMORY", "DEADLINE", *_DROPPED)
 
 
@@ -39,6 +41,8 @@ def refresh(home: Home, age: float = SQUEUE_SECONDS) -> None:
             return
     if not shutil.which("squeue") or not os.access(home.slurm_folder, os.W_OK):
         return
+    if home.slurm_folder.stat().st_uid != os.getuid():
+        return  # squeue would list our jobs and not the owner's, whose runs would all seem to be over
     lock = Lock.take(home.lock_folder("squeue"))
     if lock is None:
         return
@@ -65,7 +69,9 @@ def _reconcile(run: Run, ticket: Ticket, listed: Listed | None) -> str | None:
         tickets.discard(run)
         return None
     if ticket.job is None:
-        if time.time() - ticket.submitted > _SBATCH_SECONDS or requests.pending(run, "stop"):
+        if (seen := state.latest("slurm")) and seen["at"] >= ticket.submitted:  # Slurm did take it
+            tickets.write(run, replace(ticket, job=seen["job"]))
+        elif time.time() - ticket.submitted > _SBATCH_SECONDS or requests.pending(run, "stop"):
             _close(run, "start_failed", "its submission was cut off before sbatch had answered")
         return None
     if listed is None or listed.state in _ENDED:
@@ -110,6 +116,8 @@ def _after_forgotten(run: Run, job: str, state: RunState) -> None:
         ending = slurm.call(
             "sacct", "--noheader", "--allocations", "--parsable2", "--format=State", "--jobs", job
         )
+    if ending.startswith(_ALIVE):
+        return  # as for a job in another cluster of a federation
     if "CANCELLED" in ending or (not ending and state.state == "queued"):
         _close(
             run,

@@ -2,8 +2,10 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from contrun.checkpoint.retention import is_good
 from contrun.errors import ContrunError
@@ -13,10 +15,14 @@ from contrun.runtime.job import after_restart, job_of
 from contrun.runtime.launcher import Launcher
 from contrun.store.durable import remove_tree, sync_folder
 from contrun.store.outcome import Ending
+from contrun.store.run import Run
 from contrun.store.state import Attempt
 from contrun.supervise.context import Context
 from contrun.supervise.ending import record_end
 from contrun.supervise.policy import decide
+
+if TYPE_CHECKING:
+    from docker import APIClient
 
 
 def take_over(context: Context, node: str) -> None:
@@ -39,6 +45,12 @@ def take_over(context: Context, node: str) -> None:
             context, attempt, after_restart(Launcher(context.run.attempt_folder(attempt.number))), None
         )
     if not attempt.cleared:
+        if attempt.container and attempt.started:
+            context.warn(
+                f"left-behind-{attempt.number}",
+                f"what attempt {attempt.number} wrote outside its mounted folders, if anything, stays on "
+                f"{earlier['node']} in the container {attempt.container[:12]}",
+            )
         context.record("cleared", number=attempt.number, kept=False)
     lost = (context.state.latest("node_lost") or {}).get("number") == attempt.number
     if attempt.decision is None:
@@ -76,17 +88,30 @@ def _move_to_a_fresh_folder(context: Context, attempt: Attempt, node: str) -> No
 
 
 def remove_leftovers(context: Context) -> None:
-    """Remove this node's dead containers of attempts that were settled from another host."""
+    """Remove this node's dead containers that no other host could: a removed run's, and empty ones."""
+    from docker.errors import APIError
+
     from contrun.runtime import engine
 
     home = context.run.home
-    with suppress(ContrunError), engine.answering("list containers"):
-        labels = [f"{engine.HOME_LABEL}={home.path}", f"{engine.ROLE_LABEL}=job"]
-        for found in engine.client(None).containers(all=True, filters={"label": labels, "status": "exited"}):
-            run, number = (
-                home.run(found["Labels"][engine.RUN_LABEL]),
-                int(found["Labels"][engine.ATTEMPT_LABEL]),
-            )
-            attempts = run.state().attempts[number - 1 : number] if run.exists() and run.on_slurm else []
-            if attempts and attempts[0].cleared and not attempts[0].kept:
-                job_of(run, attempts[0]).remove()
+    with suppress(ContrunError, APIError), engine.answering("list containers"):
+        api, labels = engine.client(None), [f"{engine.HOME_LABEL}={home.path}", f"{engine.ROLE_LABEL}=job"]
+        for found in api.containers(all=True, filters={"label": labels, "status": "exited"}):
+            run = home.run(found["Labels"][engine.RUN_LABEL])
+            if not os.path.lexists(run.path):
+                api.remove_container(found["Id"], v=True)
+            elif run.exists() and run.on_slurm:
+                number = int(found["Labels"][engine.ATTEMPT_LABEL])
+                for attempt in run.state().attempts[number - 1 : number]:
+                    if attempt.cleared and not attempt.kept and _is_empty(api, run, found):
+                        job_of(run, attempt).remove()
+
+
+def _is_empty(api: "APIClient", run: Run, container: Mapping[str, Any]) -> bool:
+    """An attempt that was settled from elsewhere counts as cleared, though nobody has looked inside."""
+    named = {one.source for one in run.spec.volumes}
+    if any(one["Type"] == "volume" and one.get("Name") not in named for one in container["Mounts"]):
+        return False
+    return not any(
+        one.get("SizeRw") for one in api.containers(all=True, size=True, filters={"id": container["Id"]})
+    )

@@ -1,5 +1,10 @@
 import pytest
 
+from contrun.cluster import login, slurm, tickets
+from contrun.store.home import Home
+from contrun.store.writer import Writer
+from tests.views.month import store
+
 
 def test_dry_run_prints_the_batch_script_and_needs_no_slurm(host_contrun):
     slurm = {
@@ -39,6 +44,18 @@ def test_what_slurm_cannot_take_is_refused(host_contrun, keys):
     refused = host_contrun("up", host_contrun.spec(command="true", **keys), "--slurm", "--dry-run", code=2)
     assert refused.stdout == ""
     assert "fix" in refused.stderr
+
+
+def test_a_run_is_not_given_up_while_there_is_a_sign_of_its_job(tmp_path, monkeypatch):
+    (run,) = store(Home(tmp_path), "job")
+    with Writer(run) as writer:
+        writer.record("slurm", job="77", node="n1", allocation="77.0")
+    login._reconcile(run, tickets.Ticket(None, submitted=1), None)  # sbatch's answer was lost, long ago
+    assert tickets.read(run).job == "77"
+    for accounted, finished in (("RUNNING", False), ("FAILED", True)):  # and squeue doesn't list it
+        monkeypatch.setattr(slurm, "call", lambda *_, state=accounted: state)
+        login._reconcile(run, tickets.read(run), None)
+        assert run.state().finished == finished
 
 
 def test_a_host_without_sbatch_says_so(host_contrun):

@@ -128,7 +128,7 @@ def test_a_run_leaves_ahead_of_the_time_limit(login, cluster):
 
 
 def test_after_a_node_loss_the_run_goes_on_elsewhere_in_a_fresh_folder(login, cluster):
-    run = held(login, gpus=1)
+    run = held(login, gpus=1, command="echo $CONTRUN_ATTEMPT | grep 1 >/tmp/only-copy; python3 train.py")
     lost, old_folder = login.inspect(run)["host"], login.path(run)
     frozen = cluster.processes(lost)
     for process in frozen:
@@ -148,6 +148,15 @@ def test_after_a_node_loss_the_run_goes_on_elsewhere_in_a_fresh_folder(login, cl
     # The lost node's supervisor wakes up, and must change nothing.
     eventually(lambda: not login.processes())
     assert login.inspect(run) == record
+
+    def left_after_a_run_there():
+        login("up", "-f", login.spec("next", command="true", slurm={"options": [f"--nodelist={lost}"]}))
+        return [one["Id"] for one in cluster.engines[lost].containers(f"contrun.run={run}")]
+
+    cluster("scontrol", "update", f"NodeName={lost}", "State=RESUME")
+    assert left_after_a_run_there() == [record["attempts"][0]["container"]]
+    login("rm", run, "-y")
+    assert left_after_a_run_there() == []
 
 
 def test_a_commit_follows_the_run_off_a_node_that_is_set_down(login, cluster):
