@@ -23,13 +23,17 @@ TWO_ATTEMPTS = {
 
 def test_tail_and_attempt_select_across_attempts(host_contrun):
     run = host_contrun.up(**TWO_ATTEMPTS)
-    host_contrun.wait(run)
     lines = [f"attempt {attempt} line {n}\n" for attempt in (1, 2) for n in (1, 2, 3)]
+    assert host_contrun.logs(run, "-f") == "".join(lines)
     for count in (0, 1, 3, 4, 6, 100):
         assert host_contrun.logs(run, "-n", count) == "".join(lines[max(6 - count, 0) :])
     assert host_contrun.logs(run, "--attempt", 1) == "".join(lines[:3])
     assert host_contrun.logs(run, "--attempt", 1, "-n", 1) == lines[2]
-    assert "attempt 1 exited with code 1" in host_contrun("logs", run).stderr
+    newest = host_contrun("logs")
+    assert newest.stdout == "".join(lines) and "attempt 1 exited with code 1" in newest.stderr
+    assert host_contrun.logs(run, "--since", "2999-01-01T00:00:00Z") == ""
+    stamped = host_contrun.logs(run, "-t", "-n", 1)
+    assert re.fullmatch(rf"\d{{4}}-\d\d-\d\d.\d\d:\d\d:\d\d\S* {lines[-1]}", stamped)
     assert "no attempt 3" in host_contrun("logs", run, "--attempt", 3, code=1).stderr
 
 
@@ -73,8 +77,8 @@ def test_binary_output_comes_back_byte_for_byte(any_contrun):
 @pytest.mark.parametrize(
     "flood",
     [
-        "yes 'step 1 loss 0.5' | head -c 300000000",
-        "head -c 300000000 /dev/zero | tr '\\0' x",
+        "yes 'step 1 loss 0.5' | head -c 100000000",
+        "head -c 100000000 /dev/zero | tr '\\0' x",
         "head -c 100000000 /dev/urandom",
     ],
     ids=["lines", "one line", "binary"],

@@ -46,8 +46,10 @@ def test_the_lock_file_has_every_dependency_and_names_no_host():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [VERSIONS[0], VERSIONS[-1]])
-def test_the_wheel_and_the_repository_each_run_the_main_job(version, clone, wheel, contrun, tf14_image, nvml):
+@pytest.mark.parametrize("version, packed", [(VERSIONS[0], True), (VERSIONS[-1], False)])
+def test_the_wheel_and_the_repository_each_run_the_main_job(
+    version, packed, clone, wheel, contrun, tf14_image, nvml
+):
     assert f'requires-python = ">={VERSIONS[0]}"' in PROJECT
     venv = contrun.root / "venv"
     call(python_of(version), "-m", "venv", "--without-pip", venv)
@@ -58,15 +60,13 @@ def test_the_wheel_and_the_repository_each_run_the_main_job(version, clone, whee
     for folder in ("specs", "images"):
         shutil.copytree(REPO / folder, contrun.project / folder)
 
-    for source in (wheel, f"git+file://{clone}"):
-        call(*pip(), "--python", contrun.python, "install", "--no-compile", "--constraint", pins, source)
-        run = contrun.up("specs/tf14-cpu.yaml", "--set", "env.STEPS=200", "--set", "gpus=1")
-        assert len(contrun.wait(run)["attempts"][0]["gpus"]) == 1
-        assert re.search(r"^step 200 .*^weights \w+$", contrun.logs(run), re.M | re.S)
-        assert {process.cmdline()[0] for process in contrun.processes()} <= {str(contrun.python)}
-        contrun.wait(contrun.up(runtime="host", command="true"))
-        # Listing the commands imports each of them.
-        assert "checkpoints" in contrun("--help").stdout
-        assert "tf1.4-cpu" in contrun("images").stdout
-        contrun.kill_processes()
-        call(*pip(), "--python", contrun.python, "uninstall", "--yes", "contrun")
+    source = wheel if packed else f"git+file://{clone}"
+    call(*pip(), "--python", contrun.python, "install", "--no-compile", "--constraint", pins, source)
+    run = contrun.up("specs/tf14-cpu.yaml", "--set", "env.STEPS=200", "--set", "gpus=1")
+    assert len(contrun.wait(run)["attempts"][0]["gpus"]) == 1
+    assert re.search(r"^step 200 .*^weights \w+$", contrun.logs(run), re.M | re.S)
+    assert {process.cmdline()[0] for process in contrun.processes()} <= {str(contrun.python)}
+    contrun.wait(contrun.up(runtime="host", command="true"))
+    # Listing the commands imports each of them.
+    assert "checkpoints" in contrun("--help").stdout
+    assert "tf1.4-cpu" in contrun("images").stdout

@@ -11,9 +11,11 @@ from copy import copy as shallow_copy
 
 import pytest
 
+from contrun.errors import ContrunError
 from contrun.redact import likely_secret
 from contrun.repro import archive
 from contrun.repro.imported_history import adopt
+from contrun.repro.importing import import_run
 from contrun.repro.masking import Masker
 from contrun.repro.record import record_of
 from contrun.repro.recorded_image import refuse_names
@@ -345,8 +347,11 @@ def test_a_bad_archive_is_refused_and_nothing_is_written(members, host_contrun, 
         (resealed(members, changed("journal.jsonl", b'"number": 1', b'"number": "../x"')), "damaged"),
         (resealed(members, changed(archive.HEAD, b'"format": 1', b'"format": 2')), "upgrade contrun"),
     ]
+    assert cases[0][1] in host_contrun("import", "-", input=cases[0][0], code=1).stderr
     for data, expected in cases:
-        assert expected in host_contrun("import", "-", input=data, code=1).stderr
+        with pytest.raises(ContrunError) as refusal:
+            import_run(Home(host_contrun.home), io.BytesIO(data), "the archive")
+        assert expected in str(refusal.value)
         assert not list(tmp_path.iterdir()) and not list(host_contrun.home.glob("*/*")), expected
     host_contrun("import", "-", input=resealed(members, lambda _, content: content))
 

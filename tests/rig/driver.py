@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,12 @@ import docker
 import psutil
 import yaml
 
-from tests.rig.images import PYTHON
+from contrun.api.info import describe
+from contrun.errors import ContrunError
+from contrun.records import to_data
+from contrun.store.home import Home
+from contrun.supervise.spawn import dispatcher
+from tests.rig.images import BUSYBOX, PYTHON
 from tests.rig.polling import PATIENCE, eventually
 from tests.rig.system import scratch
 
@@ -23,6 +29,10 @@ _NOT_INHERITED = (
     # With the first, every command would compile its sources anew. The second would hide missing flushes.
     *("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"),
 )
+_SLURM_SECONDS = 3
+_IMAGE_CACHES = ("images", "packages")
+# What contrun learned of the stock images in earlier tests. Finding it out takes two containers.
+_learned = {}
 
 
 class Contrun:
@@ -30,6 +40,9 @@ class Contrun:
 
     Without an engine, specs default to the host runtime and DOCKER_HOST names a socket that isn't there.
     Two of these share a machine's GPUs if they are given one `locks` folder. `env` may be changed freely.
+
+    Starting a command costs far more than most tests' jobs do. So `inspect`, `path` and the `wait_for…` read
+    the state folder in this process, unless the command would do more, such as revive the dispatcher.
     """
 
     def __init__(self, engine=None, *, user=None, home=None, locks=None, env=None):
@@ -40,7 +53,8 @@ class Contrun:
         self.project = self.root / "project"
         self.defaults = {"image": PYTHON} if engine else {"runtime": "host"}
         self.python = user.python if user else Path(sys.executable)
-        self._children = []
+        self._children, self._asked_slurm = [], 0.0
+        self._stock = _stock_images(engine) if engine and home is None else {}
         for folder in (self.root, self.project, self.root / "user"):
             folder.mkdir(exist_ok=True)
             self._give(folder)
@@ -81,7 +95,24 @@ class Contrun:
     def spec(self, stem="job", /, **keys):
         """Write STEM.yaml. Unless the keys say where to run, `defaults` does."""
         defaults = {} if keys.keys() & {"image", "build", "runtime"} else self.defaults
+        self._recall((defaults | keys).get("image"))
         return self.write(f"{stem}.yaml", yaml.safe_dump(defaults | keys, sort_keys=False).encode())
+
+    def _recall(self, image):
+        for kind in _IMAGE_CACHES if image in self._stock else ():
+            path = self.home / "cache" / kind / self._stock[image]
+            if (data := _learned.get((kind, path.name))) and not path.exists():
+                for folder in (self.home, *reversed(path.parents[:2])):
+                    folder.mkdir(0o700, exist_ok=True)
+                    self._give(folder)
+                path.write_bytes(data)
+                self._give(path)
+
+    def _learn(self):
+        for name in self._stock.values():
+            for kind in _IMAGE_CACHES:
+                with suppress(OSError):
+                    _learned[kind, name] = (self.home / "cache" / kind / name).read_bytes()
 
     def argv(self, *args):
         return [str(self.python.with_name("contrun")), *map(str, args)]
@@ -126,7 +157,23 @@ class Contrun:
         return run
 
     def inspect(self, run):
+        if found := self._readable(run):
+            return json.loads(json.dumps(to_data(describe([found])[0])))
         return self.json("inspect", run)
+
+    def _readable(self, reference):
+        """The one run that is meant, if a command would do no more than read it."""
+        home = Home(self.env.get("CONTRUN_HOME") or self.home)
+        try:
+            runs = home.find(str(reference))
+        except ContrunError:
+            return None
+        if len(runs) > 1:
+            return None
+        if runs[0].on_slurm and time.monotonic() - self._asked_slurm > _SLURM_SECONDS:
+            self._asked_slurm = time.monotonic()
+            return None
+        return runs[0] if runs[0].on_slurm or dispatcher(home) or not home.active_ids() else None
 
     def logs(self, run, *flags, text=True):
         """The job's output, with no newline translated."""
@@ -134,6 +181,8 @@ class Contrun:
 
     def path(self, run):
         """The run's work folder."""
+        if found := self._readable(run):
+            return found.work
         return Path(self("path", run).stdout.removesuffix("\n"))
 
     def wait(self, run, code=0, timeout=2 * PATIENCE):
@@ -163,6 +212,8 @@ class Contrun:
         """Wait until the job's output holds `text`, and return the output."""
 
         def printed():
+            if found := self._readable(run):
+                assert _may_hold(found, text), f"no {text!r} yet"
             log = self.logs(run)
             assert text in log, log[-1000:]
             return log
@@ -221,6 +272,7 @@ class Contrun:
 
     def close(self):
         _kill_all(self._started_here)
+        self._learn()
         for child in self._children:
             child.kill()
             child.wait()
@@ -237,6 +289,20 @@ class Contrun:
                 with suppress(docker.errors.APIError):
                     api.remove_image(image, force=True)
         shutil.rmtree(self.root, ignore_errors=True)
+
+
+def _stock_images(engine):
+    """Their ids as contrun names its cache files, by tag."""
+    found = {name: engine.client.api.images(name, quiet=True) for name in (BUSYBOX, PYTHON) if engine.daemon}
+    return {name: ids[0].replace(":", "-") for name, ids in found.items() if ids}
+
+
+def _may_hold(run, text):
+    """Whether its logs hold the text, or are too long to look through at every turn."""
+    logs = sorted(run.path.glob("attempts/*/output.log"), key=lambda path: int(path.parent.name))
+    if sum(path.stat().st_size for path in logs) > 1 << 20:
+        return True
+    return text in b"".join(path.read_bytes() for path in logs).decode(errors="replace")
 
 
 def _names(words, folder):

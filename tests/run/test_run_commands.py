@@ -35,8 +35,7 @@ def test_inspect_and_ps_describe_a_run(any_contrun):
     assert [one["id"] for one in contrun.json("ps", "-a", "--json")] == [run]
 
 
-def test_the_same_submission_starts_no_twin_even_at_the_same_moment(any_contrun):
-    contrun = any_contrun
+def test_the_same_submission_starts_no_twin_even_at_the_same_moment(contrun):
     contrun.write("code/train.py", "first version")
     spec = contrun.spec(code="code", command=gate())
     racers = [contrun.popen("up", spec) for _ in range(3)]
@@ -72,7 +71,8 @@ def test_run_works_live_in_the_current_folder(any_contrun):
     run = contrun("run", *flags, "--", "python3", "train.py", "--name", "two words").stdout.strip()
     contrun.wait(run)
     assert contrun.logs(run) == "trained\n"
-    assert contrun.path(run) == contrun.project
+    assert contrun("path", run).stdout == f"{contrun.project}\n"
+    assert contrun.json("inspect", run) == contrun.inspect(run)
     contrun("rm", "-y", run)
     assert (contrun.project / "result").read_text() == "two words"
 

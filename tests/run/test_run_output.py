@@ -30,45 +30,19 @@ def test_a_progress_bar_shows_live(any_contrun):
     assert follower.returncode == 0
 
 
-def test_a_pipeline_into_tee_fails_when_the_trainer_does(any_contrun):
+def test_up_follows_every_stream_and_exits_as_the_trainer_before_a_tee_did(any_contrun):
     any_contrun.write("x.py", "print('epoch 1'); raise SystemExit(3)")
-    run = any_contrun.up(code=".", command="python3 x.py | tee log")
-    record = any_contrun.wait(run, code=3)
+    lines = [
+        "echo one; cat; read line || echo two",  # stdin is closed
+        "echo three >/dev/stderr; echo four >/dev/stdout",  # opening a stream by name truncates nothing
+        "setsid sleep 3000 &",  # a child left holding the pipe doesn't keep the run open
+        "python3 x.py | tee log",
+    ]
+    done = any_contrun("up", "-f", any_contrun.spec(code=".", command="\n".join(lines), resume="off"), code=3)
+    record = any_contrun.wait("job", code=3)
+    assert done.stdout == f"{record['id']}\none\ntwo\nthree\nfour\nepoch 1\n"
     assert (record["state"], record["exit_code"], record["attempts"][-1]["cause"]) == ("failed", 3, "error")
-    assert (any_contrun.path(run) / "log").read_text() == "epoch 1\n"
-
-
-def test_stdin_is_closed_and_opening_the_streams_by_name_truncates_nothing(any_contrun):
-    command = "echo one; cat; echo two >/dev/stderr; echo three >/dev/stdout; read line || echo four"
-    run = any_contrun.up(command=command)
-    any_contrun.wait(run)
-    assert any_contrun.logs(run) == "one\ntwo\nthree\nfour\n"
-
-
-def test_a_child_left_holding_the_pipe_does_not_keep_the_run_open(any_contrun):
-    run = any_contrun.up(command="setsid sleep 3000 & echo done")
-    any_contrun.wait(run)
-    assert any_contrun.logs(run) == "done\n"
-
-
-def test_up_follows_and_exits_with_the_jobs_code(any_contrun):
-    done = any_contrun("up", "-f", any_contrun.spec(command="echo hello; exit 5", resume="off"), code=5)
-    assert done.stdout == f"{any_contrun.inspect('job')['id']}\nhello\n"
-
-
-def test_logs_selects_lines_times_and_attempts(host_contrun):
-    contrun = host_contrun
-    command = 'for n in 1 2 3; do echo "$CONTRUN_ATTEMPT.$n"; done; [ "$CONTRUN_ATTEMPT" = 2 ]'
-    run = contrun.up(command=command, resume="on")
-    assert contrun.logs(run, "-f") == "1.1\n1.2\n1.3\n2.1\n2.2\n2.3\n"
-    assert contrun.logs(run, "-n", "2") == "2.2\n2.3\n"
-    assert contrun.logs(run, "-n", "4") == "1.3\n2.1\n2.2\n2.3\n"
-    assert contrun.logs(run, "-n", "0") == ""
-    assert contrun.logs(run, "--attempt", "1") == "1.1\n1.2\n1.3\n"
-    assert contrun.logs(run, "--since", "1h") == contrun("logs").stdout
-    assert contrun.logs(run, "--since", "2999-01-01T00:00:00Z") == ""
-    assert re.fullmatch(r"\d{4}-\d\d-\d\d.\d\d:\d\d:\d\d\S* 2\.3\n", contrun.logs(run, "-t", "-n", "1"))
-    assert "attempt" in contrun("logs", run, "--attempt", "3", code=None).stderr
+    assert (any_contrun.path("job") / "log").read_text() == "epoch 1\n"
 
 
 def test_wait_gives_up_with_124_and_leaves_the_job_alone(host_contrun):

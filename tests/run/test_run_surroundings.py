@@ -8,17 +8,17 @@ from tests.rig.images import derive
 from tests.rig.polling import eventually
 from tests.run.jobs import gate, release
 
-SHOW_ENV = ["python3", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
+SHOW_ENV = ["python3", "-c", "import json, os, sys; print(json.dumps([dict(os.environ), sys.argv[1:]]))"]
 
 
 def output(contrun, *args, **keys):
-    run = contrun.up(*args, **keys)
-    contrun.wait(run)
-    return contrun.logs(run)
+    return contrun("up", "-f", *(args or [contrun.spec(**keys)])).stdout.partition("\n")[2]
 
 
-def test_variables_arrive_as_typed_whatever_their_names(any_contrun):
-    spec = any_contrun.spec(command=SHOW_ENV)
+def test_arguments_and_variables_arrive_as_typed_and_only_the_host_inherits_others(any_contrun):
+    words = ["a b", "", "$HOME", "*", "it's", "x=y", "line\nbreak"]
+    any_contrun.env["CONDA_DEFAULT_ENV"] = "kaldi"
+    spec = any_contrun.spec(command=[*SHOW_ENV, *words])
     with spec.open("a") as file:
         file.write(r"""env:
   LR: 1e-4
@@ -31,23 +31,13 @@ def test_variables_arrive_as_typed_whatever_their_names(any_contrun):
   QUOTED: "it's \"$(exit 1)\" `a` \\n\nsecond line é"
   EMPTY: ""
 """)
-    seen = json.loads(output(any_contrun, spec, "--set", "env.ADDED=007"))
+    seen, argv = json.loads(output(any_contrun, spec, "--set", "env.ADDED=007"))
     expected = {"LR": "1e-4", "VERSION": "1.10", "AUGMENT": "no", "SEED": "010", "RANGE": "22:22"}
     expected |= {"model.lr": "0.1", "with-dash": "x", "EMPTY": "", "ADDED": "007"}
     expected |= {"QUOTED": 'it\'s "$(exit 1)" `a` \\n\nsecond line é', "CONTRUN_ATTEMPT": "1"}
     expected |= {"CONTRUN_RUN": any_contrun.inspect("job")["id"]}
     assert {name: seen.get(name) for name in expected} == expected
-
-
-def test_argv_reaches_the_program_untouched(any_contrun):
-    words = ["a b", "", "$HOME", "*", "it's", "x=y", "line\nbreak"]
-    command = ["python3", "-c", "import json, sys; print(json.dumps(sys.argv[1:]))", *words]
-    assert json.loads(output(any_contrun, command=command)) == words
-
-
-def test_only_the_host_runtime_inherits_the_submitters_environment(any_contrun):
-    any_contrun.env["CONDA_DEFAULT_ENV"] = "kaldi"
-    seen = json.loads(output(any_contrun, command=SHOW_ENV))
+    assert argv == words
     if any_contrun.engine:
         assert "CONDA_DEFAULT_ENV" not in seen
         assert seen["CONTRUN_WORK"] == "/job"
@@ -99,15 +89,11 @@ def test_volumes_under_the_work_folder_are_live_and_outlast_rm(any_contrun):
     assert (contrun.project / "corpus/text").read_text() == "words"
 
 
-def test_a_read_only_volume_cannot_be_written(contrun):
+def test_home_lasts_over_attempts_and_a_read_only_volume_cannot_be_written(contrun):
     contrun.write("corpus/text", "words")
-    log = output(contrun, command="! touch /data/new", volumes=["./corpus:/data:ro"])
-    assert "Read-only file system" in log
-
-
-def test_home_lasts_over_attempts(contrun):
-    command = 'echo "$CONTRUN_ATTEMPT" >>~/seen; [ "$CONTRUN_ATTEMPT" = 2 ] && cat ~/seen'
-    assert output(contrun, command=command, resume="on") == "1\n2\n"
+    command = 'echo "$CONTRUN_ATTEMPT" >>~/seen; [ "$CONTRUN_ATTEMPT" = 2 ] && cat ~/seen && ! touch /data/x'
+    log = output(contrun, command=command, resume={"delay": "100ms"}, volumes=["./corpus:/data:ro"])
+    assert log.startswith("1\n2\n") and "Read-only file system" in log
 
 
 def test_a_container_can_write_to_no_record_of_its_run(contrun):
