@@ -8,7 +8,10 @@ from signal import Signals
 from contrun.diagnose.tracebacks import frame_of, split_rank
 from contrun.watch.evidence import Frame
 
-_FATAL = re.compile(r"Fatal Python error: (Segmentation fault|Aborted|Bus error|Illegal instr|Floating)")
+_KINDS = "Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception"
+_FATAL = re.compile(rf"Fatal Python error: ({_KINDS})")
+# The handler writes a few words at a time, so another rank's output may come between them.
+_SPLIT = re.compile(rf"(?s)(Fatal Python error: )(.{{0,300}}?)({_KINDS})(?=.{{0,400}}most recent call first)")
 _SIGNALS = {"S": Signals.SIGSEGV, "A": Signals.SIGABRT, "B": Signals.SIGBUS, "I": Signals.SIGILL}
 _THREAD = re.compile(r"(Current thread|Stack|Thread)\b.*\(most recent call first\):")
 _FRAME = re.compile(r'  File "(.+)", line (\d+) in (.+)')
@@ -32,13 +35,13 @@ def without_dumps(lines: Sequence[str]) -> tuple[list[str], Death | None]:
     """The lines that aren't the fault handler's, and the last crash that it reported."""
     kept: list[str] = []
     death, current = None, False
-    for whole in lines:
+    for whole in filter(None, _SPLIT.sub(r"\2\n\1\3\n", "\n".join(lines)).split("\n")):
         line = split_rank(whole)[1]
         if fatal := _FATAL.match(line):
             death = Death(_SIGNALS.get(fatal[1][0], Signals.SIGFPE), at=len(kept))
-        elif death and (thread := _THREAD.fullmatch(line)):
+        elif death and (thread := _THREAD.search(line)):
             current = thread[1] != "Thread" and not death.frames
-        elif death and (frame := _FRAME.fullmatch(line)):
+        elif death and (frame := _FRAME.search(line)):
             death = replace(death, frames=(*death.frames, frame_of(frame))) if current else death
         elif not (death and death.at == len(kept) and _REST.match(line)):
             kept.append(whole)

@@ -143,7 +143,11 @@ def _without_cause(bare: list[str], raised: list[Raised], echoes: list[Raised]) 
     start = max(min(_since_progress(bare), stop), _since_ordinary_run(bare[:stop]))
     survived = _indices(one for one in raised if one not in echoes)
     framed = _indices(echoes) - {one.end for one in echoes}
-    kept = (bare[index] for index in range(start, len(bare)) if index not in survived and index not in framed)
+    # A stack that was printed without an exception holds the user's names and source, which are no message.
+    frames = {index for index, line in enumerate(bare) if FRAME.match(line)}
+    sources = {index for index, line in enumerate(bare) if index - 1 in frames and line.startswith("    ")}
+    left_out = survived | framed | frames | sources
+    kept = (bare[index] for index in range(start, len(bare)) if index not in left_out)
     shown = [line for index, line in enumerate(bare) if index not in framed and line]
     if echoes:
         shown = [*filter(None, bare[:stop][-_SHOWN // 2 :]), *dict.fromkeys(one.headline for one in echoes)]

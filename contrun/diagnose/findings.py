@@ -18,7 +18,7 @@ def from_evidence(evidence: Evidence) -> Iterator[str]:
     """Where the job stood, and what it held."""
     if shown := blamed(evidence.processes):
         yield from _thread(*shown, evidence.processes)
-        yield from _ranks(evidence.processes)
+        yield from _ranks(evidence.processes, shown[1])
         yield from _others(evidence.processes, *shown, hung=evidence.tier is not None)
     if evidence.quiet and evidence.threshold:
         idle = ", and no activity" if evidence.tier in ("blocked", "waiting", "stalled") else ""
@@ -74,12 +74,15 @@ def _thread(process: JobProcess, thread: Thread, processes: Sequence[JobProcess]
 
 def _telling(native: Sequence[str]) -> list[str]:
     """Innermost first: the wait itself, then named functions outside the C library, and the entry."""
-    named = [call for call in native[1:] if not call.startswith("?") and "(libc." not in call]
-    return [native[0], *(named if len(named) <= _MOST else [*named[:2], "...", named[-1]])]
+    first, *outer = [call for call in native if not call.startswith("?")] or native
+    named = [call for call in outer if "(libc." not in call]
+    return [first, *(named if len(named) <= _MOST else [*named[:2], "...", named[-1]])]
 
 
-def _ranks(processes: Sequence[JobProcess]) -> Iterator[str]:
-    for group in ranks.groups(processes)[: _MOST + 1]:
+def _ranks(processes: Sequence[JobProcess], shown: Thread) -> Iterator[str]:
+    groups = ranks.groups(processes)
+    # The first, if it is a single rank, has just been shown in full.
+    for group in groups[bool(groups and len(groups[0].ranks) == 1 and groups[0].thread is shown) : _MOST + 1]:
         doing = "waiting for the other ranks" if group.in_collective else action(group.thread)
         yield f"{ranks.in_words(group.ranks).capitalize()} at {_where(group.thread)}: {doing}."
 

@@ -39,7 +39,7 @@ def words(facts: Facts) -> dict[str, str]:
         "locked": " and ".join(map(place, facts.deadlocked[:3])),
         "more_grace": facts.killed and format_duration(max(4 * facts.spec.stop.grace, 60)),
         "detail": facts.detail.rstrip("."),
-        "code": facts.exit_code is not None and str(facts.exit_code),
+        "code": facts.fatal_code is not None and str(facts.fatal_code),
         "signal": facts.signal and facts.signal.name,
         "worker_signal": facts.worker_signal and facts.worker_signal.name,
         "side_code": facts.side_code,
@@ -75,8 +75,9 @@ def matching_line(pattern: str | None, facts: Facts) -> str | None:
 
 def _culprit_words(facts: Facts) -> dict[str, object]:
     process, child, groups = facts.process, facts.child, ranks.groups(facts.processes)
-    thread = facts.blamed[1] if facts.blamed and facts.blamed[1].wait else None
-    waiting = thread and describe.waiting(process, thread, facts.processes)
+    thread = facts.blamed[1] if facts.blamed else None
+    known = thread and (thread.wait or process.rendezvous or process.lock_file or process.unresolved)
+    waiting = thread and known and describe.waiting(process, thread, facts.processes)
     log = process.log_file if facts.hung else None
     dead = next(iter(dead_workers(facts.processes)), None)
     crash = facts.error.signal and f"died of {facts.error.signal.name}"
@@ -91,7 +92,6 @@ def _culprit_words(facts: Facts) -> dict[str, object]:
         if dead
         else crash and f"a worker {crash}",
         "killed_worker": dead and dead.exit_code == -SIGKILL and f"Pid {dead.pid}",
-        "lock_file": process.lock_file and process.lock_file.path,
         "log_file": log and relative(log.path),
         "host": facts.unresolved,
         "offline_host": facts.spec.network == "none" and facts.unresolved,

@@ -21,6 +21,7 @@ from contrun.store import requests
 from contrun.store.log import Log
 from contrun.store.run import Run
 from contrun.text import screen_lines
+from contrun.watch import procfs
 from contrun.watch.details import with_details
 from contrun.watch.evidence import Disk, Evidence, JobProcess, load
 from contrun.watch.gpus import gpu_states
@@ -36,6 +37,8 @@ _REPLY_SECONDS = 30.0
 _TAIL_LINES = 40
 _DETAIL_SECONDS = 5.0
 _MOST_UNWOUND = 2
+_UNWIND_SECONDS = 8.0
+_EXTENSION = re.compile(r"-packages/.*\.so|/_ctypes|/_sqlite3|(?<!lib-dynload)/\w+\.(?:cpython|abi3)")
 _STANDARD_LIBRARY = re.compile(r"/lib(?:64)?/python[\d.]+t?/(?!(?:site|dist)-packages/|ctypes/)")
 _XID = re.compile(rb"\d+,\d+,(\d+),[^;]*;(.*NVRM: (?:Xid|GPU .* fallen off).*)")
 
@@ -124,21 +127,26 @@ def collect(
 ) -> Evidence:
     """Add the rest to a look at the processes. It takes three seconds at most.
 
-    `pause` adds native frames, for which a process has to be stopped for an instant.
+    `pause` adds native frames, which stops a process for an instant and may take five seconds more.
     """
     run, attempt = job.run, job.attempt
     unread = (one for one in processes if one.no_stacks and one.threads)
     gaps = [f"no Python stacks of pid {one.pid}: {one.no_stacks}" for one in unread]
     if not processes:
         gaps.append("the job's processes can't be seen from here")
-    deadline = time.monotonic() + 3
+    began = time.monotonic()
 
-    def answer(part: Background[T]) -> T | None:
+    def answer(part: Background[T], seconds: float = 3) -> T | None:
         try:
-            return part.result(max(deadline - time.monotonic(), 0))
-        except (ContrunError, OSError) as error:
-            gaps.append(f"{part.what} is unknown: {getattr(error, 'strerror', None) or 'no answer in time'}")
-            return None
+            return part.result(max(began + seconds - time.monotonic(), 0))
+        except NoAnswer:
+            why = "no answer in time"
+        except ContrunError as error:
+            why = error.message
+        except OSError as error:
+            why = error.strerror or str(error)
+        gaps.append(f"{part.what} is unknown: {why}")
+        return None
 
     tail = Background("the log's tail", lambda: _log_tail(job))
     room = Background("free disk space", lambda: disks(run))
@@ -147,8 +155,8 @@ def collect(
         "the kernel's log", lambda: xid_lines(attempt.started or attempt.created) if reading else ()
     )
     unwound = {
-        one.pid: Background(f"the native stack of pid {one.pid}", partial(with_native_frames, job, one, 3))
-        for one in (_in_native_code(processes) if pause else ())
+        one.pid: Background(f"the native stack of pid {one.pid}", partial(_unwound, job, one))
+        for one in processes[: _MOST_UNWOUND if pause else 0]
     }
     use = answer(measure)
     log_size, log_tail = answer(tail) or (None, ())
@@ -156,7 +164,9 @@ def collect(
     return Evidence(
         taken=time.time(),
         attempt=attempt.number,
-        processes=tuple((one.pid in unwound and answer(unwound[one.pid])) or one for one in processes),
+        processes=tuple(
+            (one.pid in unwound and answer(unwound[one.pid], _UNWIND_SECONDS)) or one for one in processes
+        ),
         log_tail=log_tail,
         log_size=log_size,
         memory=use.memory if use else None,
@@ -168,14 +178,15 @@ def collect(
     )
 
 
-def _in_native_code(processes: Sequence[JobProcess]) -> list[JobProcess]:
-    """The first few with a thread that may be inside a library's compiled code."""
-
-    def may_be(process: JobProcess) -> bool:
-        tops = (one.frames[0] for one in process.threads if one.frames and (one.main or one.own_frame))
-        return process.state != "D" and any(not _STANDARD_LIBRARY.search(top.file) for top in tops)
-
-    return [one for one in processes[:_MOST_UNWOUND] if may_be(one)]
+def _unwound(job: Job, process: JobProcess) -> JobProcess:
+    """With native frames, if a thread of the user's may be inside a library's compiled code."""
+    tops = (one.frames[0] for one in process.threads if one.frames and (one.main or one.own_frame))
+    if process.state == "D" or all(_STANDARD_LIBRARY.search(top.file) for top in tops):
+        return process
+    loaded = procfs.read(f"/proc/{process.pid}/maps", 1 << 20)
+    if loaded is not None and not _EXTENSION.search(loaded):
+        return process
+    return with_native_frames(job, process, _UNWIND_SECONDS)
 
 
 def _log_tail(job: Job) -> tuple[int, tuple[str, ...]]:

@@ -1,6 +1,5 @@
 """Evidence and verdicts in words."""
 
-import math
 import signal
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -122,6 +121,9 @@ def beside(processes: Sequence[JobProcess], place: Callable[[Frame], str] = str)
     clauses = [f"its worker (pid {one.pid}) {ending(one)}" for one in dead_workers(processes)[:1]]
     if (child := awaited_child(culprit[0], processes)) and child.main:
         clauses.append(f"{child.name} is {action(child.main)}{at(child.main)}")
+    parent = next((one.main for one in processes if one.pid == culprit[0].parent), None)
+    if parent and parent.own_frame and not groups:
+        clauses.append(f"that is a child (pid {culprit[0].pid}), whose parent stands{at(parent)}")
     if (gone := culprit[0].ended_ranks) and not culprit[0].rendezvous:
         clauses.append(f"{ranks.in_words(gone)} had exited")
     for group in groups[1:3]:
@@ -150,22 +152,15 @@ def doing(processes: Sequence[JobProcess]) -> str:
 
 def finding(verdict: Verdict, processes: Sequence[JobProcess], seconds: float) -> str:
     """Why the job looks hung, in one line. `seconds` is the time without progress to quote."""
+    assert verdict.tier is not None
     how = {
         "blocked": "no progress or activity for {}",
         "waiting": "no progress or activity for {}",
         "stalled": "no progress or activity for {}",
         "collective": "no progress for {}, with GPUs that spin but move no data (a deadlocked collective)",
         "silence": "no progress for {}, the limit set by watchdog.silence",
-        None: "no progress for {}, but the job is active or within its usual pace",
     }[verdict.tier].format(format_duration(seconds))
     return f"{how}: {doing(processes)}" if processes else how
-
-
-def warning(verdict: Verdict, processes: Sequence[JobProcess], quiet: float) -> str:
-    """For a verdict that ends nothing. The time only doubles, so a week of silence is a dozen changes."""
-    doublings = int(math.log2(max(quiet / verdict.threshold, 1)))
-    text = finding(verdict, processes if verdict.tier else (), verdict.threshold * 2.0**doublings)
-    return f"the job looks hung, with {text}" if verdict.hang else text
 
 
 def nan_finding(step: int | None) -> str:

@@ -35,9 +35,8 @@ class JobFiles(Sources):
         return "\n".join(lines[found.first - 1 : found.last] if found else lines)
 
     def modified(self, path: str) -> float | None:
-        with suppress(OSError, ValueError):
-            entry = self._tree.entry(self._locate(path))
-            return entry and (entry.modified or entry.changed) / 1e9
+        with suppress(OSError, ValueError), self._tree.parent(self._locate(path)) as (folder, name):
+            return os.stat(name, dir_fd=folder, follow_symlinks=False).st_mtime
         return None
 
     def completed(self, start: str) -> str | None:

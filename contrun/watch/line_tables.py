@@ -26,6 +26,8 @@ _UNREADABLE = (EnvironmentError, OverflowError, ValueError, struct.error)
 
 def _read(memory, address, size):
     # type: (int, int, int) -> bytes
+    if address <= 0:
+        raise ValueError("no address")
     os.lseek(memory, address, os.SEEK_SET)
     return os.read(memory, min(size, _LARGEST))
 

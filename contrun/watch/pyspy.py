@@ -78,10 +78,12 @@ def run_pyspy(job: Job, pid: int, arguments: Sequence[str], seconds: float) -> b
 
     It may run in a container, so a file to write must be /dev/stdout. Raises ContrunError, or NoAnswer.
     """
-    if may_trace(pid):
+    # The unwinder opens each library by its path, which means the right file only inside the container.
+    unwinds = "--native" in arguments and bool(job.attempt.container)
+    if may_trace(pid) and not unwinds:
         code, out, err = _run_here([binary(), *arguments, "--pid", str(pid)], seconds)
     elif job.attempt.container and (inner := procfs.inner_pid(pid)):
-        code, out, err = run_in_helper(job, [IN_HELPER, *arguments, "--pid", str(inner)], seconds)
+        code, out, err = run_in_helper(job, [IN_HELPER, *arguments, "--pid", str(inner)], seconds, unwinds)
     else:
         raise refusal()
     if code != 0:
@@ -159,7 +161,9 @@ def _run_here(argv: list[str], seconds: float) -> tuple[int, bytes, bytes]:
     return child.returncode, out, err
 
 
-def run_in_helper(job: Job, argv: Sequence[str], seconds: float) -> tuple[int, bytes, bytes]:
+def run_in_helper(
+    job: Job, argv: Sequence[str], seconds: float, volumes: bool = False
+) -> tuple[int, bytes, bytes]:
     """Run a command that can see and read the job's processes. The job itself gains no privilege."""
     from contrun.runtime import sidecar
 
@@ -174,6 +178,7 @@ def run_in_helper(job: Job, argv: Sequence[str], seconds: float) -> tuple[int, b
         "SecurityOpt": ["no-new-privileges"],
         "ReadonlyRootfs": True,
         "Mounts": [sidecar.bind(binary(), IN_HELPER, read_only=True)],
+        "VolumesFrom": [f"{job.attempt.container}:ro"] if volumes else [],
     }
     labels = sidecar.labels(run.home.path, run.id)
     return sidecar.run(run.record.engine, image, argv, labels, host_config, seconds)

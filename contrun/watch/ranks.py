@@ -13,6 +13,7 @@ RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "HOROVOD_RANK", "L
 _CALLED = r"/torch/distributed/(?:distributed_c10d|rendezvous)\.py|/horovod/|/deepspeed/comm/"
 _IMPLIED = r"/torch/(?:autograd/|cuda/|distributed/fsdp/)|/torch/nn/parallel/distributed\.py:\d+ in _(?!run)"
 _BACK_END = re.compile(r"gloo|nccl", re.IGNORECASE)
+_ON_GPU = re.compile(r"cuda|nccl", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Group:
     @property
     def in_collective(self) -> bool:
         """In a collective call, or in one that makes them, such as `backward`."""
-        return self.thread.inside(f"{_CALLED}|{_IMPLIED}")
+        return _in_collective(self.thread)
 
 
 def numbered(processes: Sequence[JobProcess], variables: Mapping[int, Mapping[str, str]]) -> dict[int, int]:
@@ -80,7 +81,7 @@ def groups(processes: Sequence[JobProcess]) -> list[Group]:
     for one in leaders(processes):
         if one.rank is not None and one.main and one.main.frames:
             own = [frame for frame in one.main.frames if frame.own] or one.main.frames
-            key = (*((frame.file, frame.line) for frame in own), one.main.inside(f"{_CALLED}|{_IMPLIED}"))
+            key = (*((frame.file, frame.line) for frame in own), _in_collective(one.main))
             group = places.get(key, Group((), one, one.main))
             places[key] = replace(group, ranks=tuple(dict.fromkeys((*group.ranks, one.rank))))
     return sorted(places.values(), key=_oddness)
@@ -92,9 +93,14 @@ def odd_ones(processes: Sequence[JobProcess]) -> tuple[int, ...]:
     return found[0].ranks if len(found) > 1 else ()
 
 
+def _in_collective(thread: Thread) -> bool:
+    return thread.inside(f"{_CALLED}|{_IMPLIED}") and not thread.inside("^<frozen importlib")
+
+
 def _oddness(group: Group) -> tuple[bool, int, bool]:
     # With NCCL, a rank that waits for the others spins at whichever line next needs a result.
-    waits = group.in_collective or group.thread.state == "R"
+    on_gpu = any(_ON_GPU.search(one.name) for one in group.process.threads[1:] if not one.frames)
+    waits = group.in_collective or (on_gpu and group.thread.state == "R")
     # Between equals, a call that the user wrote is likelier to be one-sided than the gradients' exchange.
     return waits, len(group.ranks), not group.thread.inside(_CALLED)
 

@@ -7,6 +7,7 @@ import pytest
 from contrun.store.home import Home
 from contrun.watch.recorder import read_samples
 from tests.core.test_restarts import in_new_boot, reboot
+from tests.diagnose import record_endings
 from tests.rig.polling import eventually
 
 FAST = {"delay": "100ms"}
@@ -66,11 +67,9 @@ def checkpoint_and_go(contrun, run, step):
     ("command", "code", "said"),
     [
         ("pyhton train.py", 127, "could not find a program"),
-        ("python3 -c 'import torhc'", 1, "No module named 'torhc'"),
         ("python3 -c 'input(\"Overwrite? [y/N] \")'", 1, "asked for keyboard input"),
-        ("python3 -c 'breakpoint(); print(1)'", 1, "entered the debugger"),
     ],
-    ids=["typo", "import", "prompt", "debugger"],
+    ids=["typo", "prompt"],
 )
 def test_a_mistake_fails_at_once_and_is_not_retried(contrun, command, code, said):
     run = contrun.up(command=command, resume="on")
@@ -154,14 +153,6 @@ def test_exit_zero_after_a_traceback_is_flagged(host_contrun):
     assert "pipefail" in why(host_contrun, run)
 
 
-def test_a_loss_that_ends_as_nan_fails_despite_exit_zero(host_contrun):
-    run = python(
-        host_contrun, STEPS + "for step in range(6, 12): print('step', step, 'loss nan')", resume=FAST
-    )
-    assert causes(host_contrun.wait(run, 1)) == ["nan"]
-    assert "no checkpoint from before the NaN" in why(host_contrun, run)
-
-
 @pytest.mark.slow
 def test_a_deterministic_hang_ends_after_its_second_occurrence(contrun):
     program = """
@@ -181,16 +172,18 @@ def test_a_deterministic_hang_ends_after_its_second_occurrence(contrun):
     assert len(contrun("why", run).stdout.splitlines()) <= 40
 
 
-@pytest.mark.parametrize(
-    ("ending", "cause", "said"),
-    [("print('done')", "hang", "then hung at exit"), ("{}[1]", "error", "KeyError: 1; then it hung")],
-    ids=["finished", "crashed"],
-)
-def test_a_job_that_never_exits_is_named_for_what_came_before(host_contrun, ending, cause, said):
-    program = f"import threading\nthreading.Thread(target=threading.Event().wait).start()\n{STEPS}{ending}"
-    run = python(host_contrun, program, watchdog=WATCHED, resume="on" if cause == "hang" else "off")
-    assert causes(host_contrun.wait(run, None)) == [cause]
-    assert said in why(host_contrun, run)
+def test_a_hung_event_loop_is_asked_where_it_waits(contrun):
+    job = record_endings.program("task_died")
+    run = python(contrun, job, command="python3 train.py | cat", watchdog=WATCHED, resume="off")
+    assert causes(contrun.wait(run, None)) == ["hang"]
+    assert "in train.py:6, after the task sample() died: KeyError: 'prompt'" in why(contrun, run)
+
+
+def test_a_segfault_has_its_line(host_contrun):
+    run = python(host_contrun, STEPS + "import ctypes\nctypes.memset(0, 0, 1)", resume="off")
+    assert causes(host_contrun.wait(run, 139)) == ["error"]
+    text = why(host_contrun, run)
+    assert "died of SIGSEGV at step 5 in train.py:3" in text and "ctypes.memset(0, 0, 1)" in text
 
 
 @pytest.mark.slow

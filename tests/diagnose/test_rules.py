@@ -251,6 +251,11 @@ def test_a_source_line_is_not_a_message():
     )
 
 
+def test_nor_is_a_stack_that_was_only_printed():
+    stack = '  File "/job/train.py", line 3, in BdbQuit\n    check("Permission denied")\n'
+    assert outcome(stack, 3).rule == "unknown"
+
+
 def test_a_traceback_is_found_among_progress_bars_colours_and_trailers():
     bar = "\r 40%|####  | {}/100 [00:04<00:06, 9.9it/s]"
     log = bar.format(39) + bar.format(40) + raised(f"\x1b[31m{CUDA_OOM}\x1b[0m") + bar.format(40) + "\n"
@@ -499,7 +504,10 @@ def test_a_hang_is_explained_by_the_blamed_thread_and_not_by_an_idle_one():
     stuck, parent = [standing(OWN[0])], [standing(("/lib/pool.py", "next"), OWN[1])]
     for idle in (standing(("/lib/queues.py", "get")), standing(("/lib/socket.py", "accept"), wait="network")):
         found = hung_processes(stuck, [idle], parent)
-        assert found.summary == "hung in train.py:52, waiting on a lock or queue with no timeout"
+        assert found.summary == (
+            "hung in train.py:52, waiting on a lock or queue with no timeout; "
+            "that is a child (pid 1), whose parent stands at train.py:70"
+        )
     reader = standing(("/lib/socket.py", "readinto"), OWN[0], main=False, wait="network")
     assert hung_processes([standing(("/lib/threading.py", "_shutdown")), reader]).rule == "hang_network"
 

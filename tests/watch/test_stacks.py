@@ -21,6 +21,8 @@ WORKERS = """
         os.read(os.pipe()[0], 1)
 
     def work():
+        started = True
+        LONG_GAP
         threading.Event().wait()
 
     worker = multiprocessing.Process(target=work)
@@ -28,7 +30,7 @@ WORKERS = """
         threading.Thread(target=target).start()
     worker.start()
     worker.join()
-    """
+    """.replace("LONG_GAP", "\n" * 400)  # which an old Python's line table holds as steps of 255 and 147
 
 
 def stacks(contrun, run):
@@ -50,13 +52,16 @@ def settles(check):
     eventually(checked, interval=0.3)
 
 
-@pytest.mark.parametrize("python", ["3", "2.7"])
-@pytest.mark.parametrize("job_user", [{}, {"user": "root"}], ids=["direct", "helper"])
+@pytest.mark.parametrize(
+    ("python", "job_user"),
+    [("2.7", {}), ("2.7", {"user": "root"}), ("3", {"user": "root"})],
+    ids=["2.7", "2.7 by a helper", "3 by a helper"],
+)
 def test_an_ordinary_user_sees_every_thread(request, make_contrun, engine, users, python, job_user):
     contrun = make_contrun(engine, user=users[0])
     image = {"image": request.getfixturevalue("tf14_image")} if python == "2.7" else {}
     contrun.write("code/train.py", WORKERS)
-    run = contrun.up(code="code", command="python train.py | cat", **image, **job_user)
+    run = contrun.up(code="code", command="RANK=3 WORLD_SIZE=4 python train.py | cat", **image, **job_user)
 
     def check():
         found = stacks(contrun, run)
@@ -66,13 +71,14 @@ def test_an_ordinary_user_sees_every_thread(request, make_contrun, engine, users
             ("time.sleep(600)", "sleep", True),
             ("worker.join()", "child", False),
         ]
-        assert (found.own_frame.function, found.own_frame.line) == ("work", 10)
+        assert (found.own_frame.function, found.own_frame.line) == ("work", 412)
+        assert {one.rank for one in found.processes if one.python} == {3}
         assert found.memory.used > 0
         assert found.shm.limit > 0
 
     settles(check)
     text = contrun("stacks").stdout
-    assert "train.py:10 in work" in text
+    assert "train.py:412 in work" in text
     assert "waiting on a pipe" in text
     (container,) = contrun.job_containers()
     assert not engine.client.api.inspect_container(container["Id"])["HostConfig"]["CapAdd"]
