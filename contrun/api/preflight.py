@@ -75,7 +75,7 @@ def _check_docker(
             checked.warnings += refusals.check_engine(spec, *engine.describe(endpoint))
         name = ready_image(spec, image_id)
         if name and name not in checked.images:
-            checked.images[name] = image.find(home, endpoint, name)
+            checked.images[name] = image.find(home, endpoint, name, for_gpus=spec.gpus.wanted)
         if found := checked.images.get(name or ""):
             checked.warnings += request.check_shell(spec, found)
 

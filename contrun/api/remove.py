@@ -44,6 +44,14 @@ def results(run: Run) -> list[str]:
             lines += [f"{len(shown) - 8} more in {top.name}/"] if len(shown) > 8 else []
     if state.checkpoints:
         lines.append(f"its checkpoints: {', '.join(one.id for one in state.checkpoints)}")
+    from contrun.checkpoint import backup, container_files, shelf
+
+    for one in state.attempts:
+        if (folder := container_files.folder_of(run, one.number)).exists():
+            size = shelf.own_size([folder])
+            lines.append(f"what attempt {one.number} wrote inside its container ({format_size(size)})")
+    if backed_up := backup.numbers(run):
+        lines.append(f"its files as attempts {', '.join(map(str, backed_up))} left them")
     lines += [f"the files in container {(one.container or '')[:12]}" for one in state.attempts if one.kept]
     if size := sum(Log(run, attempt.number).size() for attempt in state.attempts):
         lines.append(f"its log ({format_size(size)})")
@@ -74,21 +82,21 @@ def remove(runs: Sequence[Run]) -> None:
             if not writer.state.finished:
                 raise ContrunError(f"{run.label} was resumed meanwhile")
             _remove_from_engine(writer)
-            # Renamed first, so that no half-deleted run is ever listed.
-            trash = run.path.with_name(f".{run.id}.removed")
-            run.path.rename(trash)
+            run.path.rename(home.trash(run.id))
             home.deactivate(run.id)
-    for trash in (home.path / "runs").glob(".*.removed"):
+    for submission in submissions:
+        if not home.submission(submission):
+            with suppress(FileNotFoundError):
+                (home.path / "submissions" / submission).rename(home.trash(f"submission-{submission}"))
+    _mend_names(home, {*submissions.values(), NEWEST})
+    # Only this part is slow. What an interruption leaves of it is in no listing, and `gc` finds it.
+    for trash in home.all_trash():
         try:
             remove_tree(trash)
         except OSError as error:
             raise ContrunError(
                 f"can't delete {error.filename}: {error.strerror}", f"as root, `rm -r {trash}`"
             ) from error
-    for submission in submissions:
-        if not home.submission(submission):
-            remove_tree(home.path / "submissions" / submission)
-    _mend_names(home, {*submissions.values(), NEWEST})
 
 
 def _remove_from_engine(writer: Writer) -> None:

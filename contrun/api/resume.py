@@ -20,6 +20,7 @@ from contrun.store.state import RunState
 from contrun.store.writer import Writer
 from contrun.supervise.finish import finish
 from contrun.supervise.spawn import start_dispatcher
+from contrun.text import printable
 from contrun.units import format_duration
 
 
@@ -47,6 +48,8 @@ def resume(
         if not new_image and state.image and checked.endpoint and not checked.images[state.image]:
             new_image = True
             notes.append("the run's image is not on this engine, so it is fetched or built again")
+        if checkpoint is not None:
+            notes += moves_for(run, checkpoint)
         _renew_secrets(run, spec)
         if code:
             writer.record("code", **_refreeze(run, spec, notes))
@@ -65,6 +68,27 @@ def resume(
         run.home.poke(run)
         start_dispatcher(run.home)
     return notes
+
+
+def moves_for(run: Run, checkpoint: str) -> list[str]:
+    """What going back to a checkpoint would do to the run's files as they stand, for people."""
+    from contrun.checkpoint.paths import shown
+    from contrun.checkpoint.resume import preview
+    from contrun.checkpoint.shelf import find
+
+    state = run.state()
+    _refuse_state(run, state, changed=True)
+    entry = find(run, state, checkpoint)
+    plan = preview(run, state, entry)
+    moved = [f"{shown(path)} ({move.reason})" for path, move in sorted(plan.moves.items())]
+    lists = {
+        f"going back to {entry.id} moves these files of {run.label} to .contrun-aside:": moved,
+        "it leaves alone these, which seem not to be this run's, or are in use:": [
+            *map(shown, plan.left_alone)
+        ],
+    }
+    found = ["\n  ".join([title, *map(printable, lines)]) for title, lines in lists.items() if lines]
+    return found if moved else [f"going back to {entry.id} moves no file of {run.label}", *found]
 
 
 def _hand_to_slurm(run: Run) -> None:

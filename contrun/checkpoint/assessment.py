@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from contrun.checkpoint import names
+from contrun.checkpoint import databases, names
 from contrun.checkpoint.manifest import Manifest, Stored
 from contrun.checkpoint.tree import Entry, Listing
 
@@ -46,35 +46,35 @@ def resumes_alike(listing: Listing, manifest: Manifest) -> bool:
     )
 
 
-def displaced(
-    listing: Listing, manifest: Manifest, damaged: Collection[str], span: Span, code: Collection[str] = ()
-) -> dict[str, str]:
-    """The live files that must make way for the checkpoint, and why.
+def displaced(listing: Listing, manifest: Manifest, span: Span, spared: Collection[str]) -> dict[str, str]:
+    """The live files that differ from the checkpoint's or are newer, and which of the two.
 
-    Logs stay, as do code, the user's own edits and whatever is older than the checkpoint.
+    Names only ever spare a file: logs and source code stay, as do the user's edits since the last attempt.
     """
     found = {}
     for path, entry in listing.items():
         stored = manifest.files.get(path)
         in_a_save = names.save_of(path, entry.kind == "folder").whole_folder
         edited = span.edited_since(entry) and not names.is_state(path)
-        users = path in code or (entry.kind == "file" and (names.is_source(path) or edited))
-        if path in damaged:
-            found[path] = "is damaged"
-        elif users and not in_a_save:
+        if path in spared or (entry.kind == "file" and (names.is_source(path) or edited) and not in_a_save):
             continue
-        elif stored is not None:
+        if stored is not None:
             if not matches(entry, stored) and not (stored.log and entry.kind == "file"):
                 found[path] = "has changed since the checkpoint"
         elif (names.is_log(path) and not in_a_save) or names.series(path) in manifest.bystanders:
             continue
         elif span.wrote(entry) and (path in manifest.left_out or entry.changed / 1e9 >= manifest.taken - 1):
             found[path] = "is newer than the checkpoint"
-    return found
+    # A write-ahead log that is left beside an older copy of its database would corrupt it.
+    sides = (part for path in found for part in databases.parts(path)[1:] if part in listing)
+    return dict.fromkeys(sides, "belongs to a database that has changed since the checkpoint") | found
 
 
 def half_saved(listing: Listing, manifest: Manifest, span: Span) -> dict[str, str]:
-    """A kill between overwriting the model and the optimizer leaves each whole, but not the pair."""
+    """A kill between overwriting the model and the optimizer leaves each whole, but not the pair.
+
+    This is a guess from names and times, so it only warns, and keeps the pair out of a checkpoint.
+    """
     found = {}
     overwritten = {
         path: one.entry
@@ -111,23 +111,29 @@ def _models_of(optimizer: str, paths: Collection[str]) -> list[str]:
 
 
 def needs_checkpoint(listing: Listing, damaged: Collection[str], manifest: Manifest, span: Span) -> bool:
-    """Not while an earlier numbered save is still there, as the live files then lose less."""
-    saves = manifest.saves
-    for path in set(damaged).intersection(saves):
-        save = names.save_of(path)
-        if not save.numbered and save.tag != "best":
-            return True
-    # Or the job removed its old save before it had written the new one.
+    """Whether the live files hold no whole save. An earlier numbered one will do, as it then loses less."""
+    return bool(overwritten(damaged, manifest) or vanished(listing, damaged, manifest, span))
+
+
+def overwritten(damaged: Collection[str], manifest: Manifest) -> list[str]:
+    """The damaged files that took the place of the job's only save."""
+    saves = ((path, names.save_of(path)) for path in sorted(set(damaged).intersection(manifest.saves)))
+    return [path for path, save in saves if not save.numbered and save.tag != "best"]
+
+
+def vanished(listing: Listing, damaged: Collection[str], manifest: Manifest, span: Span) -> list[str]:
+    """The checkpoint's save, if the job removed it and has written no whole one since."""
     sound = {path: entry for path, entry in listing.items() if entry.size and path not in damaged}
     times = {path: time for path, time in manifest.times.items() if manifest.files[path].entry.size}
     needed = names.leading(times, span.began)
     if not needed or set(map(names.series, needed)) & set(map(names.series, sound)):
-        return False
+        return []
     known, least = set(map(names.series, times)), max(names.likeness(needed[0]), 2)
     renamed = (path for path, entry in sound.items() if span.wrote(entry) and names.series(path) not in known)
-    return not any(
+    followed = any(
         names.is_state(path) and names.likeness(path) >= least and not names.is_best(path) for path in renamed
     )
+    return [] if followed else needed
 
 
 def replacements(damaged: Collection[str], manifest: Manifest) -> set[str]:

@@ -10,9 +10,11 @@ from contrun.checkpoint import commits, inside, names, shelf, soundness, writers
 from contrun.checkpoint.pausing import pausing
 from contrun.checkpoint.readiness import Settling
 from contrun.checkpoint.snapshot import Draft, NotYet
+from contrun.checkpoint.tree import ASIDE
 from contrun.errors import ContrunError, NoAnswer
 from contrun.runtime.job import Job
 from contrun.store.durable import read_json
+from contrun.store.moves import MovedFile
 from contrun.store.writer import Writer
 from contrun.units import format_duration
 
@@ -75,7 +77,9 @@ class Committer:
             self._warn_of_pause(detail["pause"])
         deleted = tuple(f"{path}/" for path, mark in sight.marks.items() if not mark)
         inherited = read_json(run.attempt_folder(attempt.number) / shelf.INHERITED) or ()
-        files = {path: "earlier" for path in inherited if not path.startswith(deleted)} | dict(sight.marks)
+        files = {path: inside.EARLIER for path in inherited if not path.startswith(deleted)} | dict(
+            sight.marks
+        )
         faults, members = soundness.Faults(), set[str]()
         if killed:
             with suppress(ContrunError, OSError):
@@ -102,6 +106,16 @@ class Committer:
         """The image with a torn save moved aside. None if that overwrote one that an earlier commit has."""
         overwritten = not all(names.save_of(one).numbered for one in faults)
         if not (overwritten and shelf.newest_good(self._writer.state)):
+            run, number = self._writer.run, self._job.attempt.number + 1
+            folder = f"/{ASIDE}/{run.id}-{number}"
             with suppress(NoAnswer):
-                return commits.rewritten(self._writer.run, image, checkpoint, inside.moving_aside(members))
+                if mended := commits.rewritten(run, image, checkpoint, inside.moving_aside(members, folder)):
+                    files = [
+                        MovedFile(
+                            path, folder + path, faults.get(path, "belongs to a damaged save"), "commit"
+                        )
+                        for path in sorted(members)
+                    ]
+                    self._writer.record("moved", number=number, files=files, added=[])
+                    return mended
         return None

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Collection
 from pathlib import Path
 
-from contrun.checkpoint import commits, inside, restore, shelf
+from contrun.checkpoint import commits, inside, pointers, restore, shelf
 from contrun.checkpoint.manifest import Manifest
 from contrun.checkpoint.pulse import Pulse, while_moving
 from contrun.checkpoint.tree import Tree
@@ -55,7 +55,8 @@ def _copy(run: Run, entry: CheckpointEntry, staging: Path, pulse: Pulse) -> int:
     expected = [
         posixpath.join("/", posixpath.relpath(tree.host_path(one), staging)) for one in manifest.left_out
     ]
-    restore.mend_pointers(restore.Aside(here, "pointers", pulse), listing, True, expected, keep=False)
+    for repair in pointers.of_tensorflow(here, listing, True, expected):
+        pointers.put_in_place(here, repair, "/.contrun-pointer")
     for name in os.listdir(staging):
         os.rename(staging / name, staging.parent / name)
     return sum(one.kind != "folder" for one in listing.values())

@@ -6,13 +6,18 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import filterfalse
+from pathlib import Path
 
 from contrun.deadline import Background
+from contrun.store.blocks import sync_file_system
 
 _FICLONE = 0x40049409
 _CHUNK = 1 << 20
 _FLUSH = 16 << 20
 _MANY = 16
+_MOST_FSYNCS = 256
+_ZEROS = bytes(4096)
 
 
 def for_each(paths: Sequence[str], size: int, take: Callable[[str], None]) -> None:
@@ -42,6 +47,20 @@ def for_each(paths: Sequence[str], size: int, take: Callable[[str], None]) -> No
         raise errors[0]
 
 
+def make_durable(folder: Path) -> None:
+    """Flush all that a folder of new copies holds."""
+    paths = [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in ("", *names)]
+    if len(paths) > _MOST_FSYNCS:
+        sync_file_system(folder)
+        return
+    for path in filterfalse(os.path.islink, paths):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def copy(source: int, target: int, size: int, step: Callable[[], None]) -> str:
     """Copy the first `size` bytes and return their SHA-256. `step` is called as it goes, and may raise.
 
@@ -49,6 +68,8 @@ def copy(source: int, target: int, size: int, step: Callable[[], None]) -> str:
     """
     if size and _cloned(source, target, size):
         return digest(target, size, step)
+    if is_sparse(os.fstat(source)):
+        return _copy_around_holes(source, target, size, step)
     if size <= _FLUSH:
         return digest(source, size, step, target)
     # Hashing takes about as long as copying, so a large file gets a second thread for it.
@@ -65,6 +86,31 @@ def copy(source: int, target: int, size: int, step: Callable[[], None]) -> str:
             if offset % _FLUSH == 0:
                 _start_writing_out(target)
     return hasher.hexdigest()
+
+
+def is_sparse(status: os.stat_result) -> bool:
+    return status.st_blocks * 512 + _CHUNK < status.st_size
+
+
+def _copy_around_holes(source: int, target: int, size: int, step: Callable[[], None]) -> str:
+    hasher = hashlib.sha256()
+    for offset in range(0, size, _CHUNK):
+        chunk = _read(source, offset, size, step)
+        hasher.update(chunk)
+        write_sparsely(target, chunk)
+    os.ftruncate(target, size)
+    return hasher.hexdigest()
+
+
+def write_sparsely(target: int, chunk: bytes) -> None:
+    """Seek over each block of zeros. The caller sets the file's final length."""
+    if chunk == bytes(len(chunk)):
+        os.lseek(target, len(chunk), os.SEEK_CUR)
+    elif _ZEROS not in chunk:
+        _write(target, chunk)
+    else:
+        for start in range(0, len(chunk), len(_ZEROS)):
+            write_sparsely(target, chunk[start : start + len(_ZEROS)])
 
 
 def digest(source: int, size: int, step: Callable[[], None], target: int | None = None) -> str:

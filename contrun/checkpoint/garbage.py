@@ -36,6 +36,7 @@ def find(home: Home, keep: int | None, note: Callable[[str], None]) -> list[Garb
     for run, state in states.items():
         if state.finished and run.owned_here:
             found += _checkpoints(run, state, keep)
+    found += (_folder(f"what an interrupted `rm` left in {one.name}", one) for one in home.all_trash())
     found += _submissions(home)
     found += _caches(home, states)
     endpoints = {run.record.engine for run in states if run.owned_here and run.spec.runtime == "docker"}

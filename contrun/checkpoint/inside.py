@@ -6,22 +6,23 @@ import posixpath
 import shutil
 import stat
 import tarfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contrun.checkpoint import commits, names, soundness
+from contrun.checkpoint import commits, copying, names, soundness
 from contrun.checkpoint.pulse import Pulse
 from contrun.checkpoint.tree import ASIDE, Entry, Listing, Tree
 from contrun.repro.streams import Chunks
-from contrun.runtime.changes import results_among
+from contrun.runtime.changes import is_housekeeping
 from contrun.runtime.job import Job
 from contrun.spec.layout import is_under
 from contrun.store.durable import remove_tree
 from contrun.store.run import Run
 
 UNKNOWN = "?"  # the mark of a file that can't be looked at
+EARLIER = "earlier"  # and of one that an earlier attempt wrote
 
 _DELETED = 2
 _ENGINES_OWN = ("/dev", "/proc", "/sys", "/sbin/docker-init", "/usr/sbin/docker-init", f"/{ASIDE}")
@@ -90,8 +91,11 @@ def _listed_from_within(job: Job, paths: tuple[str, ...]) -> Listing | None:
 
 def saves_among(paths: Iterable[str]) -> list[str]:
     """Packages that the job installed hold many files that only look like saves."""
-    own = results_among([path for path in paths if "-packages/" not in path], ())
-    return [path for path in own if names.is_state(path) and not path.endswith(".py")]
+    return [
+        path
+        for path in paths
+        if names.is_state(path) and not is_housekeeping(path) and not path.endswith(".py")
+    ]
 
 
 def torn(job: Job, written: Iterable[str], scratch: Path, pulse: Pulse) -> tuple[soundness.Faults, set[str]]:
@@ -119,21 +123,20 @@ def torn(job: Job, written: Iterable[str], scratch: Path, pulse: Pulse) -> tuple
                     chunks, status = api.get_archive(job.attempt.container or "", path)
                     archives[path] = status["size"]
                     if status["size"] < shutil.disk_usage(scratch).free / 2:
-                        _unpack(chunks, posixpath.dirname(path), {path}, tree, pulse)
+                        unpack(chunks, posixpath.dirname(path), {path}, tree, pulse.beat)
         listing = tree.scan()
         if not archives.keys() <= listing.keys():
             return {}, set()
-        faults = soundness.faults(tree, listing, step=pulse.beat) | soundness.unfinished_saves(listing)
-        return faults, soundness.whole_saves(listing, faults, names.has_state_word)
+        faults = soundness.faults(tree, listing, step=pulse.beat)
+        return faults, {*faults, *soundness.rest_of_saves(listing, faults)}
     finally:
         remove_tree(scratch)
 
 
-def moving_aside(paths: Collection[str]) -> tuple[str, ...]:
-    """A command that moves these out of the job's way, for a helper container."""
-    move = f'd=/{ASIDE}/$0${{p%/*}}; mkdir -p "$d" && mv "$p" "$d"'
-    script = f'for p; do [ -e "$p" ] || continue; {move} || exit; done'
-    return ("sh", "-c", script, os.urandom(3).hex(), *sorted(paths))
+def moving_aside(paths: Collection[str], folder: str) -> tuple[str, ...]:
+    """A command that moves these under `folder`, for a helper container."""
+    move = 'd=$0${p%/*}; mkdir -p "$d" && mv "$p" "$d"'
+    return ("sh", "-c", f'for p; do [ -e "$p" ] || continue; {move} || exit; done', folder, *sorted(paths))
 
 
 def copy_out(run: Run, image: str, paths: Collection[str], tree: Tree, pulse: Pulse) -> None:
@@ -142,38 +145,46 @@ def copy_out(run: Run, image: str, paths: Collection[str], tree: Tree, pulse: Pu
         commits.opened(run, image) as container,
         commits.calling(run, "read an image", commits.LONGEST) as api,
     ):
-        _unpack(api.export(container), "/", paths, tree, pulse)
+        unpack(api.export(container), "/", paths, tree, pulse.beat)
 
 
-def _beating(chunks: Iterable[bytes], pulse: Pulse) -> Iterator[bytes]:
-    pulse.beat()
+def _stepping(chunks: Iterable[bytes], step: Callable[[], None]) -> Iterator[bytes]:
+    step()
     for chunk in chunks:
-        pulse.beat()
+        step()
         yield chunk
 
 
-def _unpack(chunks: Iterable[bytes], base: str, paths: Collection[str], tree: Tree, pulse: Pulse) -> None:
-    with tarfile.open(
-        fileobj=io.BufferedReader(Chunks(_beating(chunks, pulse))), mode="r|", bufsize=1 << 16
-    ) as archive:
+def unpack(
+    chunks: Iterable[bytes], base: str, paths: Collection[str] | None, tree: Tree, step: Callable[[], None]
+) -> None:
+    """Write these `paths` of the engine's archive of a file in `base`, or all that it holds, into `tree`."""
+    stream = io.BufferedReader(Chunks(_stepping(chunks, step)))
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
         for member in archive:
             path = posixpath.normpath(posixpath.join(base, member.name))
-            if path in paths:
+            if paths is None or path in paths:
                 with tree.parent(path, create=True) as (folder, name), suppress(FileExistsError):
-                    _write(archive, member, folder, name, tree)
+                    if member.islnk():
+                        first = posixpath.normpath(posixpath.join(base, member.linkname))
+                        with tree.parent(first) as (other, old):
+                            os.link(old, name, src_dir_fd=other, dst_dir_fd=folder, follow_symlinks=False)
+                    else:
+                        _write(archive, member, folder, name)
 
 
-def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: int, name: str, tree: Tree) -> None:
+def _write(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: int, name: str) -> None:
     if member.isdir():
         os.mkdir(name, dir_fd=folder)
     elif member.issym():
         os.symlink(member.linkname, name, dir_fd=folder)
-    elif member.islnk():
-        with tree.parent(posixpath.normpath(f"/{member.linkname}")) as (other, first):
-            os.link(first, name, src_dir_fd=other, dst_dir_fd=folder, follow_symlinks=False)
     elif content := archive.extractfile(member):
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with open(os.open(name, flags, member.mode & 0o777 | 0o400, dir_fd=folder), "wb") as file:
-            shutil.copyfileobj(content, file, 1 << 20)
-            file.flush()
-            os.utime(file.fileno(), (member.mtime, member.mtime))
+        file = os.open(name, flags, member.mode & 0o777 | 0o400, dir_fd=folder)
+        try:
+            while chunk := content.read(1 << 20):  # an archive has a sparse file filled in
+                copying.write_sparsely(file, chunk)
+            os.ftruncate(file, member.size)
+            os.utime(file, (member.mtime, member.mtime))
+        finally:
+            os.close(file)

@@ -255,19 +255,17 @@ def after_attempt(context: Context, job: Job, outcome: Outcome) -> None:
         return
     seen = observations.load(context.run, job.attempt.number)
     notes.note_restart(context, job.attempt.number, seen, [])
-    if outcome.cause == "nan" or seen.nan_sustained:
-        notes.note_nan(context, job.attempt.number, seen)
     trigger = _CLEAN_ENDS.get(outcome.cause, "crash")
     done = any(
         one.attempt == job.attempt.number and one.detail.get("trigger") in shelf.AT_REST
         for one in context.state.checkpoints
     )
-    # After a failure the live files stay where they are, and the next attempt shouldn't wait for a copy.
-    needed = outcome.cause != "start_failed" if settings.commit else trigger != "crash"
 
     def work(pulse: Pulse) -> None:
-        if needed and not done:
+        if outcome.cause != "start_failed" and not done:
             _take_last(context, job, trigger, pulse)
+        if outcome.cause == "nan" or seen.nan_sustained:
+            notes.note_nan(context, job.attempt.number, seen)
         if outcome.cause == "bad_checkpoint" and not outcome.stepped:
             notes.note_unloadable(context, job.attempt.number)
         pulse.beat(3600)
@@ -284,12 +282,15 @@ def _take_last(context: Context, job: Job, trigger: str, pulse: Pulse) -> None:
             context.record("nothing_newer", number=job.attempt.number, id=entry.id)
         context.warn(WARNING, None)
     except NothingSaved as nothing:
-        context.warn(WARNING, f"no checkpoint was taken: {nothing.message}" if nothing.fix else None)
+        news = nothing.fix and trigger != "crash"  # a job may crash before it has made its folder
+        context.warn(WARNING, f"no checkpoint was taken: {nothing.message}" if news else None)
     except NoAnswer:
         raise
     except (ContrunError, NotYet, OSError) as error:
         if context.spec.checkpoint and context.spec.checkpoint.commit:
             raise  # so that the container, which holds the only copy, is kept
+        if trigger == "crash" and isinstance(error, NotYet):
+            return  # a torn save is dealt with before the next attempt
         message, fix = _explained(error)
         context.warn(
             WARNING,

@@ -1,14 +1,8 @@
 """A finished container that stays because it holds saves which no commit has yet."""
 
-from contrun.checkpoint import commits
+from contrun.checkpoint import commits, container_files
 from contrun.store.state import Attempt
 from contrun.store.writer import Writer
-
-
-def strike_off(writer: Writer, attempt: Attempt, remark: str | None = None) -> None:
-    """Record that the container has gone. `remark` replaces the warning that it is kept."""
-    writer.record("cleared", number=attempt.number, kept=False)
-    writer.warn(f"kept-{attempt.number}", remark)
 
 
 def notice_removal(writer: Writer, attempt: Attempt) -> None:
@@ -18,5 +12,10 @@ def notice_removal(writer: Writer, attempt: Attempt) -> None:
     with commits.calling(writer.run, "list containers") as api:
         found = api.containers(all=True, quiet=True, filters={"id": attempt.container})
     if not found:
-        remark = f"attempt {attempt.number}'s container was removed outside contrun, with what it wrote there"
-        strike_off(writer, attempt, remark)
+        copy = container_files.folder_of(writer.run, attempt.number)
+        fate = f"; what it wrote there is in {copy}" if copy.exists() else ", with what it wrote there"
+        writer.record("cleared", number=attempt.number, kept=False)
+        writer.warn(
+            f"kept-{attempt.number}",
+            f"attempt {attempt.number}'s container was removed outside contrun{fate}",
+        )

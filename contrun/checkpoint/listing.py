@@ -39,7 +39,7 @@ def notes(entry: CheckpointEntry) -> list[str]:
     found = [
         _TRIGGERS.get(detail.get("trigger", "")),
         "pause" in detail and f"paused the job for {format_duration(detail['pause'])}",
-        detail.get("partial") and "without files that were busy or damaged",
+        detail.get("partial") and "without saves that were busy or looked unfinished",
         detail.get("kept") and f"kept: {detail['kept']}",
         detail.get("bad") and f"passed over: {detail['bad']}",
     ]

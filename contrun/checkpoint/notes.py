@@ -5,6 +5,7 @@ from typing import Any
 
 from contrun.checkpoint import pace, retention, shelf
 from contrun.spec.model import Checkpoint
+from contrun.store.state import CheckpointEntry
 from contrun.store.writer import Writer
 from contrun.watch.observed import Observed
 
@@ -43,18 +44,32 @@ def note_restart(writer: Writer, number: int, seen: Observed, positions: Sequenc
     reason = f"attempt {number} started from zero"
     if first is None or state.warnings.get(FROM_ZERO, "").startswith(reason):
         return
+
+    def position(entry: CheckpointEntry) -> tuple[int, ...]:
+        """A closing checkpoint holds all that its attempt saved, whose steps it doesn't know."""
+        outcome = state.attempts[entry.attempt - 1].outcome
+        closing = outcome.position if outcome and entry.detail.get("trigger") in shelf.AT_REST else None
+        return tuple(entry.detail.get("position") or closing or ())
+
     earlier = [one for one in state.checkpoints if one.attempt < number and retention.is_good(one)]
-    earlier.sort(key=lambda one: one.detail.get("position", []))
+    earlier.sort(key=position)
     beginning = next(
         (one.outcome.first_position for one in state.attempts if one.outcome and one.outcome.first_position),
         None,
     )
-    saved = earlier[-1].detail.get("position") if earlier else None
-    if saved is None or beginning is None or not pace.started_over(beginning, tuple(saved), first, positions):
+    saved = position(earlier[-1]) if earlier else None
+    if (
+        not saved
+        or beginning is None
+        or not pace.started_over(beginning, (saved[0], saved[1]), first, positions)
+    ):
         return
-    # Only the furthest, or a job that starts over every time would keep them all.
+    # Only the furthest and the last before the first restart: a job may start over every time.
     furthest = earlier[-(writer.run.spec.checkpoint or Checkpoint()).keep :]
+    original = next((one for one in earlier if one.detail.get("original")), None)
+    original = original or max(earlier, key=lambda one: one.created)
     for one in earlier:
-        shelf.amend(writer, one, kept=reason if one in furthest else None)
+        kept = reason if one in furthest or one is original else None
+        shelf.amend(writer, one, kept=kept, original=one is original or None)
     advice = "Have the job load its newest save, or set `resume.command`"
     writer.warn(FROM_ZERO, f"{reason} although the job had saved; its earlier checkpoints are kept. {advice}")

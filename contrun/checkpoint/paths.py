@@ -1,7 +1,9 @@
 """From a spec's `checkpoint.paths` to folders on the host."""
 
+import os
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from contrun.checkpoint.tree import Tree
@@ -46,7 +48,16 @@ def live_tree(run: Run, current: str, roots: Sequence[str] | None = None) -> Tre
         for point, source in tree.mounts.items()
         if is_under(str(run.home.path), source)
     ]
-    return Tree(tree.mounts, tree.roots, _excluder(patterns, (*tree.roots, current), state))
+    own = tuple(point for point, source in tree.mounts.items() if is_under(source, str(run.path)))
+    return Tree(tree.mounts, tree.roots, _excluder(patterns, (*tree.roots, current), state), own)
+
+
+def writable_tree(run: Run, current: str) -> Tree:
+    """Every folder of the host that the job can change, less what the spec excludes."""
+    tree = live_tree(run, current)
+    writable = (one for one in folders.mounts(run) if not one.read_only and not one.named)
+    points = [posixpath.normpath(one.target) for one in writable if os.path.isdir(one.source)]
+    return replace(tree, roots=tuple(dict.fromkeys((*tree.roots, *points))))
 
 
 def _absolute(current: str, paths: Iterable[str]) -> list[str]:

@@ -1,19 +1,33 @@
 """Between attempts: leaves the job's files sound, by moving damage aside or by going back to a checkpoint."""
 
-from collections.abc import Collection, Mapping
+import posixpath
 from contextlib import suppress
 
-from contrun.checkpoint import assessment, commits, names, restore, retention, shelf, soundness
+from contrun.checkpoint import (
+    assessment,
+    authorship,
+    commits,
+    names,
+    pointers,
+    restore,
+    retention,
+    shelf,
+    soundness,
+)
+from contrun.checkpoint.aside import Aside, trespasses
+from contrun.checkpoint.grounds import Consent, Experiment, Move
 from contrun.checkpoint.manifest import Damaged, Manifest
+from contrun.checkpoint.paths import shown
 from contrun.checkpoint.pulse import Pulse
+from contrun.checkpoint.restore_plan import LiveFiles, Plan
 from contrun.checkpoint.tree import Tree
-from contrun.code.thaw import is_as_frozen
 from contrun.errors import ContrunError
-from contrun.spec.layout import is_under
-from contrun.spec.model import WORK
+from contrun.store import moves
 from contrun.store.durable import write_json
 from contrun.store.state import CheckpointEntry
 from contrun.store.writer import Writer
+
+_AFTER_DAMAGE = Experiment("damage")
 
 
 class Recovery:
@@ -23,59 +37,94 @@ class Recovery:
         self.writer, self.run, self.state = writer, writer.run, writer.state
         self.tree, self.pulse = tree, pulse
         self.number = len(self.state.attempts) + 1
-        started = [one for one in self.state.attempts if one.started] or self.state.attempts
-        self.last = started[-1]
-        self.span = assessment.Span(self.state.attempts[0].created, self.last.ended or self.last.created)
-        decision = self.state.attempts[-1].decision
-        self.decided = decision.detail if decision else {}
-        self.aside = restore.Aside(tree, f"{self.run.id}-{self.number}", pulse)
-        self.listing = tree.scan()
-        self.moved: dict[str, str] = {}  # and why
+        self.live = LiveFiles(self.run, self.state, tree, pulse)
+        self.aside = Aside(tree, f"{self.run.id}-{self.number}", pulse, self._record)
         self.image: str | None = None
         self.manifest = Manifest()  # of the checkpoint that was restored or started from
+        self.repaired: list[str] = []
+
+    @property
+    def moved(self) -> list[moves.MovedFile]:
+        """Those that a killed supervisor had moved for this attempt too."""
+        return [one for one in moves.moved_before(self.state, self.number) if one.grounds != "commit"]
+
+    def _record(self, files: list[moves.MovedFile], added: list[str]) -> None:
+        self.writer.record("moved", number=self.number, files=files, added=added)
 
     def mend(self) -> CheckpointEntry | None:
         """The checkpoint that the files or the image now come from, if any."""
-        target, chosen = self._target()
+        source = self._mend_saves()
+        if source or self.moved:
+            self.live.listing = self.tree.scan()
+        self._mend_pointers()
+        return source
+
+    def _mend_saves(self) -> CheckpointEntry | None:
+        target, grounds = self._target()
         source = None
         if target is None and self.run.spec.checkpoint and self.run.spec.checkpoint.commit:
             source = next(filter(self._has_image, self._candidates(None)), None)
             if source and source.detail.get("files") and not self._pairs_with_live_files(source):
-                target = source
-        newest = shelf.stored(self.run, self._newest_with_files())
-        manifest = newest[1] if newest else Manifest()
-        faults = self._faults(manifest)
-        members = soundness.whole_saves(self.listing, faults, names.has_state_word)
-        damaged = {
-            path: faults.get(path, "belongs to a damaged save")
-            for path in members
-            if self.span.wrote(self.listing[path])
-        }
-        if target is None and assessment.needs_checkpoint(self.listing, damaged, manifest, self.span):
-            target = self._newest_with_files()
+                target, grounds = source, Experiment("lost container")
+        newest = self._newest_with_files()
+        manifest = found[1] if (found := shelf.stored(self.run, newest)) else Manifest()
+        faults = self.live.damage(manifest)
+        rest = soundness.rest_of_saves(self.live.listing, faults)
+        rest = {path for path in rest if self.live.span.wrote(self.live.listing[path])}
+        self._warn_of_half_a_pair(newest, manifest, bool(target or faults))
+        if target is None and self._has_lost_its_save(manifest, faults, rest):
+            target, grounds = newest, _AFTER_DAMAGE
         for entry in self._candidates(target) if target else ():
             try:
-                self._restore(entry, damaged, faults.keys() & damaged)
-                return entry
+                if self._restore(entry, grounds, faults):
+                    return entry
+                break
             except Damaged as error:
                 self._pass_over(entry, error)
-                if chosen:
+                if isinstance(grounds, Consent):
                     raise ContrunError(
                         error.message, f"`contrun checkpoints {self.run.id}` lists the others"
                     ) from None
-        self._replace(damaged, faults)
+        self._replace(faults, set(filter(self.tree.owns, rest)))
         return source
 
-    def _target(self) -> tuple[CheckpointEntry | None, bool]:
-        """The checkpoint to go back to, and whether the user chose it."""
+    def _has_lost_its_save(self, manifest: Manifest, faults: soundness.Faults, rest: set[str]) -> bool:
+        """Names say which files are the save, but only damage lets a sound one be moved for it."""
+        broken = {*faults, *rest}
+        if assessment.overwritten(faults, manifest):
+            return True
+        gone = assessment.vanished(self.live.listing, broken, manifest, self.live.span)
+        torn_successor = set(map(names.series, gone)) & set(map(names.series, broken))
+        # With nothing newer, putting the save back moves no sound file.
+        return bool(torn_successor or (gone and not self.live.has_newer(manifest, faults)))
+
+    def _warn_of_half_a_pair(self, newest: CheckpointEntry | None, manifest: Manifest, mended: bool) -> None:
+        ended_well = self.live.last.outcome and self.live.last.outcome.cause == "completed"
+        halves = (
+            {} if mended or ended_well else assessment.half_saved(self.live.listing, manifest, self.live.span)
+        )
+        if halves and newest:
+            path, run = min(halves), self.run.id
+            shelf.amend(self.writer, newest, kept=f"attempt {self.number} may have loaded half of a save")
+            self.writer.warn(
+                "checkpoint-pair",
+                f"it looks as if {shown(path)} {halves[path]}, so attempt {self.number} may load two that "
+                f"don't match. To go back: `contrun stop {run}; contrun resume {run} --from {newest.id}`",
+            )
+        elif isinstance(self._target()[1], Consent):
+            self.writer.warn("checkpoint-pair", None)
+
+    def _target(self) -> tuple[CheckpointEntry | None, Experiment | Consent]:
+        """The checkpoint that the policy or the user has named, and on what grounds."""
         named = shelf.way_back(self.state)
         if named is None:
-            return None, False
-        if named.chosen:
-            return shelf.find(self.run, self.state, named.reference), True
-        if "resume_from" in self.decided and not self._has_begun(named.reference) and self._saves_edited():
-            return None, False  # the user has put a save in place since the run failed
-        return next((one for one in self.state.checkpoints if one.id == named.reference), None), False
+            return None, _AFTER_DAMAGE
+        if isinstance(named.grounds, Consent):
+            return shelf.find(self.run, self.state, named.reference), named.grounds
+        by_hand = self.state.reopened_after == len(self.state.attempts)
+        if by_hand and not self._has_begun(named.reference) and self._saves_edited():
+            return None, named.grounds  # the user has put a save in place since the run ended
+        return next((one for one in self.state.checkpoints if one.id == named.reference), None), named.grounds
 
     def _has_begun(self, checkpoint: str) -> bool:
         begun = self.state.latest("restoring")
@@ -83,20 +132,9 @@ class Recovery:
 
     def _saves_edited(self) -> bool:
         return any(
-            names.is_state(path) and entry.kind != "folder" and self.span.edited_since(entry)
-            for path, entry in self.listing.items()
+            names.is_state(path) and entry.kind != "folder" and self.live.span.edited_since(entry)
+            for path, entry in self.live.listing.items()
         )
-
-    def _new_code(self) -> set[str]:
-        """The live files that `resume --code` laid, which no restore may take back."""
-        code = self.run.frozen_code(self.state)
-        if code is None or code == self.run.frozen_code():
-            return set()
-        return {
-            path
-            for path, entry in self.listing.items()
-            if is_under(path, WORK) and not names.is_state(path) and is_as_frozen(code, path, entry)
-        }
 
     def _candidates(self, first: CheckpointEntry | None) -> list[CheckpointEntry]:
         """`first` or the newest, and then the good ones before it."""
@@ -109,27 +147,13 @@ class Recovery:
 
     def _pairs_with_live_files(self, entry: CheckpointEntry) -> bool:
         """Only the container as the job left it belongs with the files as the job left them."""
-        if entry.attempt == self.last.number and entry.detail.get("trigger") in shelf.AT_REST:
+        number = self.live.last.number
+        while moves.is_undone(self.state, number):
+            number -= 1
+        if entry.attempt == number and entry.detail.get("trigger") in shelf.AT_REST:
             return True
-        idle = self.state.latest("nothing_newer")
-        return idle is not None and (idle["number"], idle.get("id")) == (self.last.number, entry.id)
-
-    def _faults(self, newest: Manifest) -> soundness.Faults:
-        cause = self.last.outcome.cause if self.last.outcome else None
-        # A power cut can leave zeros in the middle of a file whose two ends reached the disk.
-        thorough = cause in ("host_restart", "bad_checkpoint")
-        known = {
-            path
-            for path, entry in self.listing.items()
-            if not self.span.wrote(entry)
-            or (not thorough and path in newest.files and newest.files[path].entry == entry)
-        }
-        faults = soundness.faults(self.tree, self.listing, known, thorough, self.pulse.beat)
-        if cause != "completed":
-            unfinished = soundness.unfinished_saves(self.listing)
-            faults |= {path: why for path, why in unfinished.items() if path not in known}
-            faults |= assessment.half_saved(self.listing, newest, self.span)
-        return faults
+        idle = (one for one in self.state.events if one["event"] == "nothing_newer")
+        return any((one["number"], one.get("id")) == (number, entry.id) for one in idle)
 
     def _pass_over(self, entry: CheckpointEntry, error: Damaged) -> None:
         shelf.amend(self.writer, entry, bad=error.message)
@@ -157,37 +181,95 @@ class Recovery:
         write_json(folder / shelf.INHERITED, manifest.committed)
         self.image, self.manifest = image, manifest
 
-    def _restore(self, entry: CheckpointEntry, damaged: Mapping[str, str], torn: Collection[str]) -> None:
+    def _restore(
+        self, entry: CheckpointEntry, grounds: Experiment | Consent, faults: soundness.Faults
+    ) -> bool:
+        """False if the job had better go on from its live files after all."""
         folder = shelf.folder_of(self.run, entry.id)
         manifest = Manifest.read(folder)
+        plan = self.live.plan(manifest, grounds, faults) if manifest.files else Plan({}, set(), [])
+        if forbidden := trespasses(self.tree, self.live.listing, plan.moves):
+            if grounds == Experiment("lost node"):
+                return False
+            plan = self._within_bounds(plan, forbidden, entry, manifest, grounds, faults)
         if entry.kind == "commit":
             self._use_image(entry, manifest)
         if not self._has_begun(entry.id):
-            self.writer.record("restoring", number=self.number, id=entry.id)
-        if manifest.files:
-            away = assessment.displaced(self.listing, manifest, torn, self.span, self._new_code())
-            restore.put_back(folder, manifest, self.aside, self.listing, away)
-            self.moved = {path: damaged.get(path, why) for path, why in away.items()}
+            after = grounds.after if isinstance(grounds, Experiment) else None
+            self.writer.record("restoring", number=self.number, id=entry.id, after=after)
+        restore.put_back(folder, manifest, self.aside, self.live.listing, plan.moves, plan.wanted)
         self.manifest = manifest
-        shelf.amend(self.writer, entry, bad=None, furthest=None)
+        shelf.amend(self.writer, entry, bad=None, furthest=None, left_at=None)
         place = [one.id for one in self.state.checkpoints].index(entry.id)
-        for newer in filter(retention.is_good, self.state.checkpoints[place + 1 :]):
-            furthest = newer.id == self.decided.get("newest") or None
-            shelf.amend(self.writer, newer, bad=f"the run went back to {entry.id}", furthest=furthest)
+        left = list(filter(retention.is_good, self.state.checkpoints[place + 1 :]))
+        for newer in left:
+            bad, furthest = f"the run went back to {entry.id}", newer is left[-1] or None
+            shelf.amend(self.writer, newer, bad=bad, furthest=furthest, left_at=self.number)
+        return True
 
-    def _replace(self, damaged: Mapping[str, str], faults: Collection[str]) -> None:
-        """Move damaged saves aside, and bring back those that the newest checkpoint has whole."""
-        self.moved = dict(damaged)
-        # The torn file goes last, so that what a kill leaves of its save is still seen to be damaged.
-        mates = {path for path in damaged if path not in faults and self.listing[path].kind != "folder"}
-        self.aside.move_all(self.listing, mates)
-        listing = {path: entry for path, entry in self.listing.items() if path not in mates}
-        rest = damaged.keys() - mates
-        newest = shelf.stored(self.run, self._newest_with_files())
-        if newest and damaged:
-            with suppress(Damaged):
-                restore.put_back(
-                    *newest, self.aside, listing, rest, assessment.replacements(damaged, newest[1])
-                )
-                return
-        self.aside.move_all(listing, rest)
+    def _within_bounds(
+        self,
+        plan: Plan,
+        forbidden: list[str],
+        entry: CheckpointEntry,
+        manifest: Manifest,
+        grounds: Experiment | Consent,
+        faults: soundness.Faults,
+    ) -> Plan:
+        """In a volume or live folder only the damage is replaced, unless that would mix two saves."""
+        homes = set(map(posixpath.dirname, faults))
+        mixed = [
+            path
+            for path in forbidden
+            if grounds != _AFTER_DAMAGE
+            or (posixpath.dirname(path) in homes and _may_go_with_a_save(path, manifest))
+        ]
+        if not mixed:
+            return Plan({p: move for p, move in plan.moves.items() if p not in forbidden}, plan.wanted, [])
+        damage = f"{shown(min(faults))} {faults[min(faults)]}, and " if faults else ""
+        raise ContrunError(
+            f"{damage}going back to checkpoint {entry.id} would move {shown(mixed[0])}, "
+            "which is sound and lies in a folder that contrun doesn't own",
+            f"to have it moved aside and go on: contrun resume {self.run.id} --from {entry.id}",
+        )
+
+    def _replace(self, faults: soundness.Faults, rest: set[str]) -> None:
+        """Move damaged saves aside, and bring back those that a checkpoint has whole."""
+        away = dict.fromkeys(rest, Move("belongs to a damaged save", _AFTER_DAMAGE))
+        away |= {path: Move(damage, damage) for path, damage in faults.items()}
+        lost = {*away, *(one.path for one in self.moved)}
+        for entry in self._candidates(None) if lost else ():
+            found = shelf.stored(self.run, entry)
+            if found and (wanted := assessment.replacements(lost, found[1])):
+                with suppress(Damaged):
+                    restore.put_back(*found, self.aside, self.live.listing, away, wanted)
+                    return
+        self.aside.move(self.live.listing, away)
+
+    def _mend_pointers(self) -> None:
+        listing, lost = self.live.listing, [one.path for one in self.moved]
+        on_host = self.run.spec.runtime == "host"
+        repairs = pointers.of_tensorflow(self.tree, listing, on_host, self.manifest.left_out, lost)
+        repairs += pointers.of_links(self.tree, listing, lost)
+        shared = {
+            one.path: listing[one.path] for one in repairs if one.damage and not self.tree.owns(one.path)
+        }
+        others = (
+            authorship.strangers(self.run, self.state, self.tree, list(listing.items())) if shared else set()
+        )
+        others |= authorship.at_work(self.tree, listing, shared)
+        for repair in (one for one in repairs if one.path not in others):
+            self.aside.tidy()
+            if repair.damage:
+                move = {repair.path: Move(repair.damage, repair.damage)}
+                self.aside.move(listing, move, linked=repair.text is not None)
+            pointers.put_in_place(self.tree, repair, self.aside.incoming(repair.path, "pointer"))
+            self.repaired.append(repair.path)
+        if self.repaired:
+            self.aside.tidy()
+            self.live.listing = self.tree.scan()
+
+
+def _may_go_with_a_save(path: str, manifest: Manifest) -> bool:
+    """A file that the job overwrites, such as an optimizer or a step counter, may have to match the model."""
+    return path in manifest.files and not (names.is_result(path) or names.is_best(path))

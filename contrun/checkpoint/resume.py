@@ -4,11 +4,14 @@ import os
 import posixpath
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from contrun.checkpoint import assessment, choice, names, paths, restore, room, shelf, soundness, tensorflow
+from contrun.checkpoint import assessment, choice, names, paths, room, shelf, soundness
+from contrun.checkpoint.grounds import Consent
+from contrun.checkpoint.manifest import Manifest
 from contrun.checkpoint.pulse import Pulse, while_moving
 from contrun.checkpoint.recovery import Recovery
+from contrun.checkpoint.restore_plan import LiveFiles, Plan
 from contrun.checkpoint.tree import Entry, Listing, Tree
 from contrun.errors import ContrunError
 from contrun.runtime import folders
@@ -16,6 +19,7 @@ from contrun.runtime.job import job_of
 from contrun.spec.layout import is_under
 from contrun.spec.model import Command
 from contrun.store.run import Run
+from contrun.store.state import CheckpointEntry, RunState
 from contrun.supervise.context import Context
 
 LIVE = "live"
@@ -62,19 +66,13 @@ def _prepare(context: Context, pulse: Pulse) -> Resumption:
         return _resumption(context, match, LIVE if match else None, None, bool(match))
     recovery = Recovery(context, tree, pulse)
     source = recovery.mend()
-    listing = tree.scan() if source or recovery.moved else recovery.listing
-    lost = set(map(tensorflow.prefix, recovery.moved))
-    on_host = context.spec.runtime == "host"
-    repaired = restore.mend_pointers(recovery.aside, listing, on_host, recovery.manifest.left_out, lost=lost)
-    repaired += restore.mend_links(recovery.aside, listing, recovery.span.wrote)
-    listing = tree.scan() if repaired else listing
-    match = _newest_save(run, current, tree, listing, recovery.manifest.committed, recovery.span.began)
+    listing, span = recovery.live.listing, recovery.live.span
+    match = _newest_save(run, current, tree, listing, recovery.manifest.committed, span.began)
     wrote = any(
-        one.kind == "file" and recovery.span.wrote(one) and not names.is_log(path)
-        for path, one in listing.items()
+        one.kind == "file" and span.wrote(one) and not names.is_log(path) for path, one in listing.items()
     )
     resumed_from = source.id if source else LIVE if match or wrote else None
-    _report(context, recovery, listing, resumed_from, repaired)
+    _report(context, recovery, listing, resumed_from)
     return _resumption(
         context, match, resumed_from, recovery.image, bool(match or (source and not resume.when))
     )
@@ -111,24 +109,36 @@ def _newest_save(
     return choice.newest_match(inside, (), pattern)
 
 
-def _report(
-    context: Context, recovery: Recovery, listing: Listing, resumed_from: str | None, repaired: list[str]
-) -> None:
+def _report(context: Context, recovery: Recovery, listing: Listing, resumed_from: str | None) -> None:
     stored = {
         one.id: shelf.stored(context.run, one) for one in context.state.checkpoints if one.kind == "volume"
     }
     same = [name for name, found in stored.items() if found and assessment.resumes_alike(listing, found[1])]
-    moved = {path: why for path, why in recovery.moved.items() if recovery.listing[path].kind != "folder"}
+    moved = {one.path: one.reason for one in recovery.moved if one.path not in recovery.repaired}
     context.record(
         "resumed",
         number=recovery.number,
         resumed_from=resumed_from,
-        same_as=same[-1] if same else None,
+        same_as=same[0] if same else None,
         aside=[{"path": paths.shown(path), "reason": why} for path, why in sorted(moved.items())[:20]],
         moved=len(moved),
         folder=recovery.tree.host_path(recovery.aside.folder(min(moved))) if moved else None,
-        repaired=list(map(paths.shown, repaired)),
+        repaired=list(map(paths.shown, recovery.repaired)),
     )
+
+
+def preview(run: Run, state: RunState, entry: CheckpointEntry) -> Plan:
+    """What `resume --from` would do to the files as they stand."""
+
+    def look(pulse: Pulse) -> Plan:
+        live = LiveFiles(run, state, paths.live_tree(run, paths.workdir(run, state.image)), pulse)
+        manifest = Manifest.read(shelf.folder_of(run, entry.id))
+        plan = (
+            live.plan(manifest, Consent(), live.damage(manifest)) if manifest.files else Plan({}, set(), [])
+        )
+        return replace(plan, moves={path: move for path, move in plan.moves.items() if live.is_file(path)})
+
+    return while_moving("looking at the run's files", look)
 
 
 def has_room(context: Context) -> bool:

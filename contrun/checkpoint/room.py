@@ -4,15 +4,17 @@ import errno
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from contrun.checkpoint import names
-from contrun.checkpoint.tree import Listing
+from contrun.checkpoint import copying, names
+from contrun.checkpoint.tree import Listing, Tree
 from contrun.errors import ContrunError
 from contrun.spec.layout import is_under
 from contrun.units import format_size
 
 _FEWEST_INODES = 64
+_SMALL = 1 << 20
 
 
 class NoRoom(ContrunError):
@@ -44,28 +46,42 @@ def next_save(listing: Listing) -> int:
     return max(sizes.values(), default=0)
 
 
-def refusal(where: object, copies: Listing, roots: Sequence[str], missing: int) -> NoRoom:
-    size = format_size(sum(entry.size for entry in copies.values()))
+def allocated(tree: Tree, listing: Listing) -> dict[str, int]:
+    """The bytes that a copy of each file takes, which for a sparse one is less than its length."""
+    sizes = {path: entry.size for path, entry in listing.items()}
+    for path in (path for path, size in sizes.items() if size > _SMALL):
+        with suppress(OSError), tree.open(path) as file:
+            if copying.is_sparse(status := os.fstat(file.fileno())):
+                sizes[path] = status.st_blocks * 512
+    return sizes
+
+
+def refusal(where: object, copies: Listing, listing: Listing, tree: Tree, missing: int) -> NoRoom:
+    """`copies` are those of the job's files, `listing`, that need the room."""
+    sizes = allocated(tree, copies)
     fix = "free some room, or set CONTRUN_HOME to a larger disk"
-    if bulk := bulkiest(copies, roots):
+    if bulk := _bulkiest(listing, sizes, tree.roots):
         pattern, saving = bulk[0], format_size(bulk[1])
-        fix = f"add `exclude: ['{pattern}']` under `checkpoint`, which leaves out {saving}; or {fix}"
+        fix += (
+            f"; if the job can go on without these {saving}, add `exclude: ['{pattern}']` under `checkpoint`"
+        )
+    size = format_size(sum(sizes.values()))
     return NoRoom(f"a checkpoint of {size} would leave too little room in {where}", fix, missing)
 
 
-def bulkiest(listing: Listing, roots: Sequence[str]) -> tuple[str, int] | None:
-    """The `exclude` pattern that saves the most, and its bytes. It spares the saves if it can."""
-    sizes: Counter[str] = Counter()
-    saves = set()
-    for path, entry in listing.items():
+def _bulkiest(listing: Listing, sizes: Mapping[str, int], roots: Sequence[str]) -> tuple[str, int] | None:
+    """The `exclude` pattern that saves the most, and its bytes, unless it would take what may be a save."""
+    files = [path for path, entry in listing.items() if entry.kind == "file"]
+    # Where nothing is named like a save, any file may be one.
+    saves = {*names.leading({path: 0 for path in files if not names.is_log(path)}, 0)}
+    saves |= {path for path in files if names.is_state(path) and names.likeness(path) > 1}
+    by_pattern, spared = Counter[str](), set[str]()
+    for path in files:
         root = max((root for root in roots if is_under(path, root)), key=len, default=path)
         *folders, name = posixpath.relpath(path, root).split("/")
         patterns = ["/".join(folders[: depth + 1]) for depth in range(len(folders))]
-        patterns.append(names.series(name).replace("#", "*"))
-        for pattern in patterns if path != root else ():
-            sizes[pattern] += entry.size
-            if names.has_state_word(path) or names.save_of(path).whole_folder:
-                saves.add(pattern)
-    total = sum(entry.size for entry in listing.values())
-    others = [(pattern, size) for pattern, size in sizes.most_common() if pattern not in saves]
-    return others[0] if others and others[0][1] > total / 10 else None
+        for pattern in (*patterns, names.series(name).replace("#", "*")) if path != root else ():
+            by_pattern[pattern] += sizes.get(path, 0)
+            spared |= {pattern} if path in saves else set()
+    best = next((one for one in by_pattern.most_common() if one[0] not in spared), None)
+    return best if best and best[1] > sum(sizes.values()) / 10 else None

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from contrun.checkpoint import retention
+from contrun.checkpoint.grounds import Consent, Experiment
 from contrun.checkpoint.manifest import Damaged, Manifest
 from contrun.errors import ContrunError
 from contrun.records import to_data
@@ -47,19 +48,21 @@ def newest_good(state: RunState) -> CheckpointEntry | None:
 
 class WayBack(NamedTuple):
     reference: str
-    chosen: bool  # by the user, with `resume --from`
+    grounds: Experiment | Consent
 
 
 def way_back(state: RunState) -> WayBack | None:
     """The checkpoint that the next attempt must go back to, if one is named."""
     if state.reopened_after == len(state.attempts) and state.reopened_from:
-        return WayBack(state.reopened_from, True)
+        return WayBack(state.reopened_from, Consent())
     begun = state.latest("restoring")
     if begun and begun["number"] == len(state.attempts) + 1:
-        return WayBack(begun["id"], False)
+        return WayBack(begun["id"], Experiment(begun.get("after", "import")))
     decision = state.last.decision if state.last else None
-    named = decision and (decision.restore or decision.detail.get("resume_from"))
-    return WayBack(named, False) if named else None
+    if decision and (named := decision.restore or decision.detail.get("resume_from")):
+        # The policy gives its grounds. After a lost node there are none, but the work folder is a copy.
+        return WayBack(named, Experiment(decision.detail.get("after", "lost node")))
+    return None
 
 
 def stored(run: Run, entry: CheckpointEntry | None) -> tuple[Path, Manifest] | None:
@@ -124,5 +127,5 @@ def own_size(folders: Iterable[Path]) -> int:
             for name in names:
                 status = os.lstat(os.path.join(parent, name))
                 links, _ = seen.get(status.st_ino, (status.st_nlink, 0))
-                seen[status.st_ino] = links - 1, status.st_size
+                seen[status.st_ino] = links - 1, min(status.st_size, status.st_blocks * 512)
     return sum(size for links, size in seen.values() if not links)

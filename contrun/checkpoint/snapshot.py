@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from contrun.checkpoint import copying, names, readiness, room, soundness
-from contrun.checkpoint.assessment import Span, half_saved
+from contrun.checkpoint import copying, databases, names, readiness, room, soundness
+from contrun.checkpoint.assessment import Span, half_saved, needs_checkpoint
 from contrun.checkpoint.manifest import Manifest, Stored
 from contrun.checkpoint.paths import shown
 from contrun.checkpoint.pulse import Pulse
@@ -52,6 +52,7 @@ class Draft:
         self._held: dict[str, Stored] = {}
         self._written: set[str] = set()
         self._folders: set[str] = set()
+        self._databases: set[str] = set()  # those that the job has open
         self._files, self._previous_files = f"{folder}/files", f"{previous_folder}/files"
 
     def fill(
@@ -60,6 +61,7 @@ class Draft:
         writing: Callable[[Listing], Collection[str]] = lambda listing: (),
         patient: bool = False,
         killed_at: float | None = None,
+        crashed: bool = False,
     ) -> Manifest:
         """Take what is whole. `settling` is None once the job has ended.
 
@@ -71,18 +73,33 @@ class Draft:
         logs = {path for path, entry in listing.items() if entry.kind == "file" and self._is_log(path)}
         others = {path: entry for path, entry in listing.items() if path not in logs}
         unrest = settling.look(others, writing(others), time.monotonic(), taken) if settling else Unrest()
+        self._databases = databases.in_use(self.tree, others, unrest.busy)
+        if parts := {part for path in self._databases for part in databases.parts(path)}:
+            listing, others = ({p: e for p, e in one.items() if p not in parts} for one in (listing, others))
+            unrest = Unrest(
+                {p: why for p, why in unrest.busy.items() if p not in parts}, unrest.restless - parts
+            )
         if patient and (passing := unrest.busy.keys() - unrest.restless):
             raise NotYet(min(passing), unrest.busy[min(passing)])
         known = {path for path in others if path in unrest.busy or self._unchanged(path)}
-        faults = soundness.faults(self.tree, others, known, step=self.pulse.beat)
+        faults: dict[str, str] = {**soundness.faults(self.tree, others, known, step=self.pulse.beat)}
         if killed_at is not None:
             faults |= soundness.unfinished_saves(others)
             faults |= half_saved(others, self.previous, Span(self._span.began, killed_at))
         faults = {path: why for path, why in faults.items() if self._span.wrote(others[path])}
         selection = readiness.select(listing, unrest, faults)
         self._require_a_new_save(selection, {**faults, **unrest.busy})
+        if crashed and needs_checkpoint(others, selection.left_out, self.previous, self._span):
+            # What is left of the save must not outdate the last whole one. The run's backup has these files.
+            raise NotYet(min(selection.left_out or self.previous.saves), "is not whole")
         files = self._gather(selection, logs)
         troubles = {**selection.left_out, **{path: unrest.busy[path] for path in selection.bystanders}}
+        for path in self._databases:
+            try:
+                files[path] = self._back_up(path)
+            except databases.Unavailable:
+                self._drop(path)
+                troubles[path] = "is a database that stayed locked"
         return Manifest(taken, files, troubles, tuple(sorted(set(map(names.series, selection.bystanders)))))
 
     def _is_log(self, path: str) -> bool:
@@ -149,11 +166,12 @@ class Draft:
     def _make_room(self, copies: Listing) -> None:
         store = self.folder.parent
         beside_the_job = any(self._device(root) == store.stat().st_dev for root in self.tree.roots)
-        missing = sum(entry.size + 4096 for entry in copies.values()) - room.spare(store, len(copies))
+        missing = sum(size + 4096 for size in room.allocated(self.tree, copies).values())
+        missing -= room.spare(store, len(copies))
         if beside_the_job and missing + sum(entry.size for entry in self.listing.values()) > 0:
             missing += room.next_save(self.listing)
         if copies and missing > 0:
-            raise room.refusal(store, copies, self.tree.roots, missing)
+            raise room.refusal(store, copies, self.listing, self.tree, missing)
 
     def _device(self, root: str) -> int | None:
         with suppress(OSError):
@@ -163,7 +181,7 @@ class Draft:
     def check_room(self) -> None:
         self.pulse.beat()
         if (spare := room.spare(self.folder)) < 0:
-            raise room.refusal(self.folder.parent, self.listing, self.tree.roots, -spare)
+            raise room.refusal(self.folder.parent, self.listing, self.listing, self.tree, -spare)
 
     def _holds(self, path: str, entry: Entry) -> bool:
         return path in self._held and self._held[path].entry == entry
@@ -221,6 +239,21 @@ class Draft:
         self._held[path] = stored
         return stored
 
+    def _back_up(self, path: str) -> Stored:
+        target = self._clear(path)
+        self._make_room({path: self.listing[path]})
+        databases.back_up(self.tree, path, target, self.check_room)
+        with open(target, "rb") as file:
+            status = os.fstat(file.fileno())
+            sha256 = copying.digest(file.fileno(), status.st_size, self.pulse.beat)
+        os.chmod(target, 0o400)
+        # With the copy's own size and time, it is never taken for the live file, which may lag behind it.
+        self._held[path] = Stored(Entry.of(status)._replace(mode=self.listing[path].mode), sha256)
+        self._written.add(path)
+        if (before := self.previous.files.get(path)) and before.sha256 == sha256:
+            self._share_again(path)
+        return self._held[path]
+
     def _share_again(self, path: str) -> None:
         """The job rewrote the same bytes, or a restore did, so one stored copy is enough."""
         spare, source = self.folder / f"link-{threading.get_ident()}", self._previous_files + path
@@ -236,6 +269,7 @@ class Draft:
             path
             for path, entry in self.tree.scan().items()
             if entry.kind == "file" and entry != self.listing.get(path) and not names.is_log(path)
+            if databases.database_of(path) not in self._databases
         )
         return next((path for path in changed if names.series(path) not in manifest.bystanders), None)
 

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 
 from contrun.checkpoint import formats, names, tensorflow
+from contrun.checkpoint.grounds import Damage
 from contrun.checkpoint.names import Save
 from contrun.checkpoint.tree import Listing, Tree
 
-Faults = dict[str, str]
-"""What is wrong, by path, worded to follow the path."""
+Faults = dict[str, Damage]
+"""What the format checks found, by path."""
 
 _TRAINER_STATE = "trainer_state.json"  # which Hugging Face's Trainer can't resume without
 
@@ -26,7 +27,7 @@ def faults(
     """Files in `known` passed before and are not opened again, but their companions must still exist."""
     files = {path for path, entry in listing.items() if entry.kind == "file"}
     indexed = {match[1] + ".index" for path in files if (match := tensorflow.DATA.match(path))}
-    found = dict(_missing_companions(listing, files))
+    found = {path: Damage(why) for path, why in _missing_companions(listing, files)}
     for path in files if only is None else files.intersection(only):
         step()
         try:
@@ -44,7 +45,7 @@ def faults(
         except FileNotFoundError:
             continue  # the job has just rotated it away
         if fault:
-            found[path] = fault
+            found[path] = Damage(fault)
     return found
 
 
@@ -97,15 +98,23 @@ def _is_trainer_save(folder: str) -> bool:
     return names.series(posixpath.basename(folder)) == "checkpoint-#"
 
 
-def unfinished_saves(listing: Listing) -> Faults:
-    """After a kill: the newest numbered save of a folder, if it lacks a file that those before it have."""
+def pointer_damage(named: str) -> Damage:
+    """For a pointer or link that can't be followed. `named` is its save, or empty if it can't be read."""
+    return Damage(f"names {named}, which can't be reached through it" if named else "is torn")
+
+
+def unfinished_saves(listing: Listing) -> dict[str, str]:
+    """After a kill: the newest numbered save of a folder, if it lacks a file that those before it have.
+
+    This is a guess, so it only keeps that save out of a checkpoint.
+    """
     saves: dict[str, dict[Save, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
     for path, entry in listing.items():
         save = names.save_of(path, entry.kind == "folder")
         if save.numbered and (names.is_state(path) or path == save.folder) and not names.is_best(path):
             home = names.series(save.folder) if save.whole_folder else save.folder
             saves[home][save][names.series(path)] = path
-    found: Faults = {}
+    found = {}
     for by_save in saves.values():
         *earlier, newest = (by_save[save] for save in sorted(by_save, key=lambda save: int(save.tag))[-3:])
         usual = [{kind for kind, path in one.items() if names.is_weights(path)} for one in earlier]
@@ -116,24 +125,29 @@ def unfinished_saves(listing: Listing) -> Faults:
     return found
 
 
-def whole_saves(listing: Listing, paths: Collection[str], mate: Callable[[str], bool]) -> set[str]:
-    """`paths` and the rest of their saves. Where a save has no number, `mate` says what belongs to it."""
+def rest_of_saves(listing: Listing, damaged: Collection[str]) -> set[str]:
+    """The sound files that are of no use without the `damaged` ones.
+
+    The format says which those are, or else the names do, where the damaged file is plainly part of a model.
+    """
 
     def save_of(path: str) -> Save:
         return names.save_of(path, listing[path].kind == "folder")
 
-    saves = {save_of(path) for path in paths if save_of(path).numbered or names.is_state(path)}
-    prefixes = {tensorflow.prefix(path) for path in paths} - {None}
-    members = set(paths)
-    for path, entry in listing.items() if saves else ():
+    saves = {
+        save
+        for path in damaged
+        if not names.is_result(path) and ((save := save_of(path)).whole_folder or names.has_state_word(path))
+    }
+    prefixes = set(map(tensorflow.prefix, damaged)) - {None}
+    members = set()
+    for path, entry in listing.items() if saves or prefixes else ():
         save = save_of(path)
-        if save not in saves or not (
-            save.whole_folder or (entry.kind != "folder" and not names.is_log(path))
-        ):
-            continue
-        if save.numbered or mate(path) or tensorflow.prefix(path) in prefixes:
+        named_alike = entry.kind != "folder" and names.is_state(path)
+        named_alike = named_alike and (save.numbered or names.has_state_word(path))
+        if tensorflow.prefix(path) in prefixes or (save in saves and (save.whole_folder or named_alike)):
             members.add(path)
-    return members
+    return members.difference(damaged)
 
 
 def tensorflow_saves(listing: Listing, folder: str) -> list[str]:

@@ -100,7 +100,7 @@ class Taker:
         # A job that didn't end by its own choice may have been in the middle of a save.
         killed = not self.running and attempt.exit_code != 0
         sight = self._committer.look(patient) if self._committer else None
-        manifest = self._snapshot(draft, patient, killed)
+        manifest = self._snapshot(draft, patient, killed, trigger == "crash")
         own_commit = draft.previous.inside if previous and previous.attempt == attempt.number else {}
         if not (sight and sight.differs_from(own_commit)) and not self._is_new(manifest, draft.previous):
             if previous and draft.previous.taken:
@@ -138,7 +138,8 @@ class Taker:
             commits.save_image(self.run, entry, draft.folder / "image.tar", draft.check_room)
         draft.pulse.beat()
         shelf.publish(self.writer, draft.folder, entry)
-        self._warn_of_left_out(manifest, draft.listing)
+        if trigger != "crash":  # what a crash tore is dealt with before the next attempt
+            self._warn_of_left_out(manifest, draft.listing)
         return entry, True
 
     def _is_new(self, manifest: Manifest, previous: Manifest) -> bool:
@@ -150,23 +151,22 @@ class Taker:
         }
         return manifest.adds_to(previous) and bool(manifest.content.keys() - linked_roots - unfinished)
 
-    def _snapshot(self, draft: Draft, patient: bool, killed: bool) -> Manifest:
+    def _snapshot(self, draft: Draft, patient: bool, killed: bool, crashed: bool) -> Manifest:
         killed_at = self.job.attempt.ended if killed else None
+        writing = partial(writers.open_for_writing, self.job)
+        fill = partial(draft.fill, self._settling, writing, patient, killed_at, crashed)
         if self.running or not self._committer:
-            return self._fill(draft, patient, killed_at)
+            return self._fill(draft, fill)
         # The container is about to go, and must not be lost for the sake of files that stay anyway.
         # Nor may it be paired with an older copy of a save that its job tore.
         with suppress(NotYet, room.NoRoom):
-            manifest = self._fill(draft, patient, killed_at)
+            manifest = self._fill(draft, fill)
             if not manifest.left_out.keys() & manifest.files:
                 return manifest
         draft.discard()
         return Manifest(time.time())
 
-    def _fill(self, draft: Draft, patient: bool, killed_at: float | None) -> Manifest:
-        fill = partial(
-            draft.fill, self._settling, partial(writers.open_for_writing, self.job), patient, killed_at
-        )
+    def _fill(self, draft: Draft, fill: Callable[[], Manifest]) -> Manifest:
         try:
             return fill()
         except PermissionError:

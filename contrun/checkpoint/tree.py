@@ -46,6 +46,11 @@ class Tree:
     mounts: Mapping[str, str]  # the host folder behind each of the job's mount points
     roots: tuple[str, ...]  # what to list
     excluded: Callable[[str, bool], bool] = field(default=lambda path, folder: False)
+    own: tuple[str, ...] = ()  # the mount points of folders that contrun made for this run
+
+    def owns(self, path: str) -> bool:
+        """False in a volume or a live folder, where the user and other programs keep files too."""
+        return self.mount_of(path) in self.own
 
     def mount_of(self, path: str) -> str:
         return max((point for point in self.mounts if is_under(path, point)), key=len)

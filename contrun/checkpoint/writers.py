@@ -31,8 +31,23 @@ def make_readable(job: Job, roots: Sequence[str], running: bool) -> None:
 
 
 def open_for_writing(job: Job, listing: Listing) -> set[str]:
-    held: set[tuple[str, int]] = set()
-    hidden = not (pids := job.pids())
+    found, hidden = _held_among(job.pids(), listing)
+    if not hidden or job.run.spec.runtime == "host":
+        return found
+    # Another user's processes can be read only from inside their container.
+    _, output = job.execute(["sh", "-c", "ls -ln /proc/[0-9]*/fd 2>/dev/null"], 30)
+    return found | ({os.fsdecode(path) for path in _LISTED.findall(output)} & listing.keys())
+
+
+def open_on_this_machine(listing: Listing) -> set[str]:
+    """The files that any process which we may look at has open for writing."""
+    pids = [int(name) for name in os.listdir("/proc") if name.isdigit()] if listing else []
+    return _held_among(pids, listing)[0]
+
+
+def _held_among(pids: Sequence[int], listing: Listing) -> tuple[set[str], bool]:
+    """With whether any of the processes was hidden from us."""
+    held, hidden = set[tuple[str, int]](), not pids
     for pid in pids:
         try:
             held.update(_held_by(pid))
@@ -40,12 +55,7 @@ def open_for_writing(job: Job, listing: Listing) -> set[str]:
             continue
         except PermissionError:
             hidden = True
-    found = {path for path, entry in listing.items() if (posixpath.basename(path), entry.inode) in held}
-    if not hidden or job.run.spec.runtime == "host":
-        return found
-    # Another user's processes can be read only from inside their container.
-    _, output = job.execute(["sh", "-c", "ls -ln /proc/[0-9]*/fd 2>/dev/null"], 30)
-    return found | ({os.fsdecode(path) for path in _LISTED.findall(output)} & listing.keys())
+    return {path for path, one in listing.items() if (posixpath.basename(path), one.inode) in held}, hidden
 
 
 def _held_by(pid: int) -> Iterator[tuple[str, int]]:

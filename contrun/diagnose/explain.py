@@ -7,14 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from contrun.api.info import time_left, waiting_reason
+from contrun.checkpoint import container_files
 from contrun.checkpoint.retention import is_good
-from contrun.diagnose import findings
+from contrun.diagnose import findings, whereabouts
 from contrun.diagnose.card_pattern import card_pattern
 from contrun.diagnose.explanation import AttemptStory, Explanation
 from contrun.diagnose.words import progress_words
 from contrun.errors import ContrunError, UsageError
 from contrun.records import from_data, to_data
 from contrun.redact import redactor
+from contrun.store import moves
 from contrun.store.log import Log
 from contrun.store.outcome import Outcome
 from contrun.store.run import Run
@@ -50,6 +52,8 @@ def explain(run: Run, attempt: int | None = None, look: bool = False) -> Explana
         checkpoint_step=newest.step if newest else None,
         attempts=tuple(_story(run, state, one, now) for one in state.attempts),
         warnings=tuple(state.warnings.values()),
+        files=tuple(whereabouts.places(run, state)),
+        moved=tuple(whereabouts.moved(run, state)),
     )
     subject = state.attempts[attempt - 1] if attempt else state.last
     if subject and subject.outcome is None and not state.finished:
@@ -107,6 +111,13 @@ def _ended(found: Explanation, run: Run, state: RunState, attempt: Attempt, outc
 def _advice(run: Run, state: RunState, attempt: Attempt, outcome: Outcome) -> Iterator[str]:
     decision = attempt.decision
     given = (*outcome.advice, *(decision.advice if decision else ()))
+    if decision and (offered := decision.detail.get("offered")):
+        given = tuple(line for line in given if "--from" not in line)
+        given += (
+            f"To have its newer files moved aside, and go on: contrun resume {run.id} --from {offered}",
+        )
+    if any(f"kept-{one.number}" in state.warnings for one in state.attempts):
+        given = tuple(line for line in given if not line.startswith("Its files are in"))
     # There is nothing to resume in a run that went on by itself.
     yield from (
         line for line in given if state.state in ("failed", "stopped") or "contrun resume" not in line
@@ -121,7 +132,8 @@ def _ended_outside_an_attempt(found: Explanation, run: Run, state: RunState) -> 
     summary, _, fix = state.reason.partition("\n  fix: ")
     first, *more = summary.splitlines() or [state.state]
     advice = [fix[0].upper() + fix[1:]] if fix else []
-    advice.append(f"To start it again: contrun resume {run.id}")
+    if "contrun resume" not in fix:
+        advice.append(f"To start it again: contrun resume {run.id}")
     return replace(found, summary=first, output=tuple(more[-8:]), advice=tuple(advice))
 
 
@@ -194,7 +206,7 @@ def _story(run: Run, state: RunState, attempt: Attempt, now: float) -> AttemptSt
         summary=outcome.summary if outcome else "running" if attempt.started else "starting",
         cause=outcome.cause if outcome else None,
         exit_code=attempt.exit_code,
-        before=tuple(_before(state, attempt)),
+        before=tuple(_before(run, state, attempt)),
         ended_by=_ended_by(run, state, attempt),
         action=decision.action if decision else None,
         reason=decision.reason if decision else None,
@@ -209,14 +221,16 @@ def _ended_by(run: Run, state: RunState, attempt: Attempt) -> str | None:
     killed = next(mine, None)
     steps = (
         attempt.ending.cause == "hang" and "saved its stacks",
-        f"sent SIG{run.spec.stop.signal}",
+        "sent SIGINT, to have asyncio say where it waited"
+        if attempt.ending.detail.get("interrupt")
+        else f"sent SIG{run.spec.stop.signal}",
         killed and f"killed it after {format_duration(killed['grace'])}",
         attempt.ended and attempt.gpus and "gpu_held" not in state.warnings and "saw its GPU memory freed",
     )
     return ", ".join(step for step in steps if isinstance(step, str))
 
 
-def _before(state: RunState, attempt: Attempt) -> Iterator[str]:
+def _before(run: Run, state: RunState, attempt: Attempt) -> Iterator[str]:
     events = [
         one for one in state.events if one["event"] == "resumed" and one.get("number") == attempt.number
     ]
@@ -228,6 +242,12 @@ def _before(state: RunState, attempt: Attempt) -> Iterator[str]:
         yield from (f"repaired {path}" for path in event.get("repaired") or ())
     if attempt.resumed_from not in (None, "live"):
         yield f"restored checkpoint {attempt.resumed_from}"
+    if moves.is_undone(state, attempt.number):
+        yield "that didn't help, so it was undone afterwards"
+    earlier = attempt.number - 1
+    commits = run.spec.checkpoint and run.spec.checkpoint.commit
+    if earlier and not commits and container_files.folder_of(run, earlier).exists():
+        yield f"started without what attempt {earlier} wrote inside its container"
 
 
 def _driver_errors(state: RunState, attempt: Attempt) -> Iterator[str]:

@@ -23,6 +23,22 @@ class AttemptStory:
 
 
 @dataclass(frozen=True)
+class Place:
+    what: str
+    where: str
+
+
+@dataclass(frozen=True)
+class Move:
+    attempt: int  # the one that the move, or the rollback that it undid, came before
+    path: str
+    to: str
+    reason: str
+    grounds: str  # what entitled contrun to it
+    put_back: bool = False
+
+
+@dataclass(frozen=True)
 class Explanation:
     """Every text in it is free of secrets and of control characters."""
 
@@ -47,6 +63,8 @@ class Explanation:
     attempts: tuple[AttemptStory, ...] = ()
     warnings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
+    files: tuple[Place, ...] = ()
+    moved: tuple[Move, ...] = ()
 
     @property
     def headline(self) -> str:

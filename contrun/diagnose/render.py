@@ -14,6 +14,7 @@ from contrun.units import format_duration, format_size, format_time
 from contrun.watch.recorder import GpuSample, Sample
 
 _ATTEMPTS = 4
+_PLACES = 8
 _GLUE = "\0"  # stands for a space at which no line may break
 _COMMAND = re.compile(r"`[^`]+`|(?<=: )(?:contrun|docker) .*$")
 _ACTIONS = {
@@ -33,6 +34,7 @@ def render(found: Explanation, width: int = 100, bold: Callable[[str], str] = st
         _readings_title(found): _readings(found.readings),
         "Warnings": _bullets(found.warnings, width),
         "What contrun did": _attempts(found, width),
+        "Where its files are": _files(found, width),
         "What to do next": _bullets(found.advice, width),
     }
     lines = [bold(line) for line in _wrap(found.headline, width, "", "  ")]
@@ -117,6 +119,25 @@ def _attempts(found: Explanation, width: int) -> Iterator[str]:
         decision = _decision(story) if story.reason and story.cause not in ("completed", "stopped") else None
         if done := "; ".join(filter(None, (story.ended_by, decision))):
             yield from _wrap(done, width, "    -> ", "       ")
+
+
+def _files(found: Explanation, width: int) -> Iterator[str]:
+    """A path stays whole, so that it can be copied."""
+    early, late = (found.files[: _PLACES // 2], found.files[-_PLACES // 2 :])
+    for one in found.files if len(found.files) <= _PLACES else (*early, *late):
+        yield from _wrap(f"{one.what}: {one.where.replace(' ', _GLUE)}", width, "  ", "    ")
+    if len(found.files) > _PLACES:
+        yield f"  and {len(found.files) - _PLACES} more, which --json lists"
+    if found.moved:
+        yield f"  every file that contrun moved: contrun why {found.id} --moved"
+
+
+def render_moves(found: Explanation) -> list[str]:
+    rows = [
+        (str(one.attempt), one.path, one.reason, one.grounds, "back in place" if one.put_back else one.to)
+        for one in found.moved
+    ]
+    return table(("BEFORE ATTEMPT", "FILE", "WHY", "GROUNDS", "NOW"), rows)
 
 
 def _acted(story: AttemptStory) -> bool:

@@ -1,8 +1,11 @@
-"""Whether an attempt wrote anything that could be a result."""
+"""Whether an attempt wrote anything that could be a result.
+
+The names here decide whether to warn or to retry unasked. What they pass over is kept all the same.
+"""
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from contrun.deadline import within
@@ -22,10 +25,9 @@ _CACHES = frozenset(
     )
 )
 # What package managers, the engine and NVIDIA's hook leave in a container.
-_SYSTEM = re.compile(r"/(usr(?!/src|/local/src)|s?bin|lib\w*|etc|run|dev|var/(cache|lib|log|run))(/|$)")
-# What libraries make for themselves, as opposed to a folder under /tmp that a script names.
-_TEMPORARY = re.compile(
-    r"/tmp/(tmp\w{6,8}\b|pymp-|torch(elastic|inductor)_|__autograph|hsperfdata_|ompi\.|\.)"
+_HOUSEKEEPING = re.compile(
+    r"^/((usr/)?(s?bin|lib(32|64|exec)?)|usr/(share|include)|etc|run|dev|var/(cache|run|l(ib|og)/(apt|dpkg)))(/|\.|$)"
+    r"|-packages/|/__pycache__(/|$)|\.pyc$"
 )
 _SCRATCH = re.compile(r"/(var/)?tmp(/|$)")
 
@@ -60,19 +62,8 @@ def _newer(top: str, since: int) -> bool:
     return False
 
 
-def results_among(paths: Sequence[str], mount_points: Iterable[str]) -> list[str]:
-    """Of the paths that `docker diff` lists, those that may be results."""
-    parents = {path.rpartition("/")[0] for path in paths}
-    mounts = set(mount_points)
-    return [
-        path
-        for path in paths
-        if path not in parents
-        and not any(f"{mount}/".startswith(f"{path}/") for mount in mounts)
-        and not _SYSTEM.match(path)
-        and not _TEMPORARY.match(path)
-        and not any(map(_is_cache, path.split("/")))
-    ]
+def is_housekeeping(path: str) -> bool:
+    return bool(_HOUSEKEEPING.search(path))
 
 
 def is_scratch(path: str) -> bool:

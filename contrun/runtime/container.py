@@ -1,8 +1,10 @@
 """An attempt as a Docker container."""
 
 import os
+import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -33,6 +35,33 @@ from contrun.store.state import Attempt
 
 if TYPE_CHECKING:
     from docker import APIClient
+
+
+_ADDED, _DELETED = 1, 2
+_INIT = ("/sbin/docker-init", "/usr/sbin/docker-init")
+
+
+@dataclass(frozen=True)
+class Written:
+    """A container's own files that differ from its image's, with the folders above them."""
+
+    paths: frozenset[str] = frozenset()
+    added: frozenset[str] = frozenset()  # those that the image lacks
+    size: int = 0
+    volumes: tuple[str, ...] = ()  # the image's VOLUME folders that nothing is mounted on
+    mounts: tuple[str, ...] = ()
+    workdir: str = "/"
+
+    @property
+    def above_mounts(self) -> set[str]:
+        """The mount points, and the folders that lead to them."""
+        return {str(folder) for point in self.mounts for folder in (point, *Path(point).parents)}
+
+    @property
+    def results(self) -> list[str]:
+        """Those that look like the job's own work."""
+        made_ready = {*map(posixpath.dirname, self.paths), *self.above_mounts, self.workdir}
+        return sorted(path for path in self.paths - made_ready if not changes.is_housekeeping(path))
 
 
 class ContainerJob:
@@ -242,38 +271,38 @@ class ContainerJob:
         except APIError as error:
             raise ContrunError(f"can't run {argv[0]} in the container: {explanation(error)}") from error
 
-    def _wrote_in_folders(self) -> bool:
+    def wrote_in_folders(self) -> bool:
         return changes.wrote_in(folders.writable_folders(self.run), self._launcher.plan)
 
-    def _wrote_in_container(self) -> list[str]:
+    def written(self, layer: bool = True) -> Written:
+        """What removing the container would lose. Without `layer`, only what a commit leaves out."""
         found = self._inspect()
         if found is None:
-            return []
-        with answering("list the container's changes"), engine.connect(self._endpoint, 300) as api:
+            return Written()
+        diff = None
+        with answering("list the container's changes"), engine.connect(self._endpoint, 1800) as api:
             # A diff walks the whole image, which takes seconds; the size covers only what was written.
-            sizes = api.containers(all=True, size=True, filters={"id": found["Id"]})
-            diff = api.diff(self.reference) if any(one.get("SizeRw") for one in sizes) else None
-            paths = [change["Path"] for change in diff or () if change["Kind"] != 2]
-        mounts = [found["Config"]["WorkingDir"], *(mount["Destination"] for mount in found["Mounts"])]
+            sizes = api.containers(all=True, size=True, filters={"id": found["Id"]}) if layer else ()
+            if size := sum(one.get("SizeRw") or 0 for one in sizes):
+                diff = api.diff(self.reference)
         # What a job writes under the image's own VOLUME lines shows in no diff.
         unnamed = set(self.image.volumes) - {one.target for one in folders.mounts(self.run)}
-        return [*changes.results_among(paths, mounts), *sorted(unnamed)]
-
-    def wrote_files(self) -> bool:
-        named = any(volume.named and not volume.read_only for volume in self.run.spec.volumes)
-        return (
-            named or self._wrote_in_folders() or not all(map(changes.is_scratch, self._wrote_in_container()))
+        return Written(
+            frozenset(change["Path"] for change in diff or () if change["Kind"] != _DELETED),
+            frozenset(change["Path"] for change in diff or () if change["Kind"] == _ADDED),
+            size,
+            tuple(sorted(unnamed)),
+            (*(mount["Destination"] for mount in found["Mounts"]), *_INIT),
+            found["Config"]["WorkingDir"],
         )
 
-    def only_results(self, last: bool) -> list[str]:
-        if not last and self._wrote_in_folders():
-            return []
-        paths = self._wrote_in_container()
-        if (checkpoint := self.run.spec.checkpoint) and checkpoint.commit:
-            return paths  # any of them may be what the job resumes from
-        lasting = [path for path in paths if not changes.is_scratch(path)]
-        # Tutorials train into /tmp, but beside results elsewhere it holds only scratch files.
-        return lasting or (paths if paths and not self._wrote_in_folders() else [])
+    def wrote_files(self) -> bool:
+        if any(volume.named and not volume.read_only for volume in self.run.spec.volumes):
+            return True
+        if self.wrote_in_folders():
+            return True
+        written = self.written()
+        return bool(written.volumes) or not all(map(changes.is_scratch, written.results))
 
     def hand_back(self) -> None:
         if self.run.spec.user is not None and self._launcher.plan.exists() and self.account.foreign:

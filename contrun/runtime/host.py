@@ -187,9 +187,6 @@ class HostJob:
     def hand_back(self) -> None:
         """A host job always runs as the caller."""
 
-    def only_results(self, last: bool) -> list[str]:
-        return []
-
     def remove(self) -> None:
         """Nothing outlives the process tree."""
 

@@ -80,12 +80,6 @@ class Job(Protocol):
     def hand_back(self) -> None:
         """Give the caller the files that a job of another user wrote. It works on a running job too."""
 
-    def only_results(self, last: bool) -> list[str]:
-        """What the job wrote inside its container, which removing it would lose.
-
-        If this isn't the run's `last` attempt, that matters only when it wrote nowhere else.
-        """
-
     def remove(self) -> None: ...
 
 

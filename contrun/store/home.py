@@ -77,6 +77,13 @@ class Home:
             (self.path / "active" / run_id).touch()
         sync_folder(self.path / "active")
 
+    def trash(self, name: str) -> Path:
+        """Where a folder goes once the user has asked for its removal, so that none is seen half deleted."""
+        return self.path / "runs" / f".{name}.removed"
+
+    def all_trash(self) -> list[Path]:
+        return sorted((self.path / "runs").glob(".*.removed"))
+
     def deactivate(self, run_id: str) -> None:
         for index in (self.path / "active", self.slurm_folder):
             (index / run_id).unlink(missing_ok=True)

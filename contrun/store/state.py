@@ -39,6 +39,15 @@ class CheckpointEntry:
     detail: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Aftermath:
+    """What a failed attempt's files showed."""
+
+    saved: bool = False  # it wrote a new save
+    shared: bool = False  # some checkpointed folder is a volume or a live folder
+    other_file: str | None = None  # its error names this file, and none of the run's saves
+
+
 @dataclass
 class Attempt:
     number: int
@@ -60,8 +69,9 @@ class Attempt:
     wrote_files: bool | None = None  # looked up only for a failure under `resume.mode` auto
     lost_power: bool = False  # its machine went down before its end was seen, so its files may end in NULs
     outcome: Outcome | None = None
+    aftermath: Aftermath = field(default_factory=Aftermath)
     cleared: bool = False  # checkpointed, and its container removed or kept
-    kept: bool = False  # its container stays, as it holds the only results
+    kept: bool = False  # its container stays, with files that the job wrote in it
     decision: Decision | None = None
     decided: float | None = None
     followed: bool = False  # the decision has sent the run back to the queue, or ended it
@@ -126,9 +136,11 @@ class RunState:
             self.attempts.append(from_data(Attempt, {**event, "created": event["at"]}))
         elif kind == "attempt_withdrawn":  # it never started
             self.attempts = [one for one in self.attempts if one.number != event["number"]]
-        elif kind in ("container", "started", "ending", "ended", "cleared", "decided"):
-            if self.last and self.last.number == event["number"]:
-                _apply_to_attempt(self.last, event)
+        elif kind in ("container", "started", "ending", "ended", "aftermath", "cleared", "decided"):
+            # A container that was kept can be cleared long after its attempt.
+            for attempt in self.attempts if kind == "cleared" else self.attempts[-1:]:
+                if attempt.number == event["number"]:
+                    _apply_to_attempt(attempt, event)
         elif kind.startswith("checkpoint"):
             self._apply_to_checkpoints(event)
         else:
@@ -183,6 +195,8 @@ def _apply_to_attempt(attempt: Attempt, event: Event) -> None:
             attempt.exit_code, attempt.wrote_files = event["exit_code"], event.get("wrote_files")
             attempt.lost_power = event.get("lost_power", False)
             attempt.outcome = from_data(Outcome, event["outcome"])
+        case "aftermath":
+            attempt.aftermath = from_data(Aftermath, event["aftermath"])
         case "cleared":
             attempt.cleared, attempt.kept = True, event["kept"]
         case "decided":

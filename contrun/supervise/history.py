@@ -1,24 +1,36 @@
 """A run's ended attempts as the resume policy sees them: which made progress, and which repeat. Pure."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
-from contrun.spec.model import Spec
 from contrun.store.outcome import Outcome
 from contrun.store.state import Attempt, RunState
 
 UNPROVEN = 20
 """How often likely progress is taken on trust, before a counter has to show a new best."""
 
-_LONG = 1800
+_UNPROVEN_HANGS = ("stalled", "waiting")  # the wait might have ended
 
 
 @dataclass(frozen=True)
 class Ended:
     attempt: Attempt
     outcome: Outcome
-    progressed: bool
-    saves: int  # checkpoints taken of it
+    progressed: bool  # by its counter
+
+    @property
+    def saved(self) -> bool:
+        """A job that a library's loader turned away has saved nothing, whatever it wrote on its way there."""
+        return self.attempt.aftermath.saved and (
+            self.outcome.cause != "bad_checkpoint" or self.outcome.stepped
+        )
+
+    @property
+    def traceless(self) -> bool:
+        """It was killed, and nothing says where it stood."""
+        code = self.attempt.exit_code
+        return not self.outcome.located and (
+            code is None or code > 128 or self.outcome.cause in ("oom", "hang")
+        )
 
     @property
     def planned(self) -> bool:
@@ -38,13 +50,10 @@ class Ended:
         return not (self.planned or self.machine_fault)
 
 
-def history_of(spec: Spec, state: RunState) -> list[Ended]:
+def history_of(state: RunState) -> list[Ended]:
     history: list[Ended] = []
     best: tuple[int, int] | None = None
     trusted = 0
-    # From the journal, as retention has removed most of them since.
-    taken = {one["id"]: one.get("attempt") for one in state.events if one["event"] == "checkpoint"}
-    saves = Counter(taken.values())
     for attempt in state.attempts[state.reopened_after :]:
         outcome = attempt.outcome
         if outcome is None:
@@ -52,10 +61,10 @@ def history_of(spec: Spec, state: RunState) -> list[Ended]:
         position = outcome.position
         # One lone number that never moves may be anything, such as a setting that the job prints.
         progressed = position is not None and (position > best if best else outcome.stepped)
-        ended = Ended(attempt, outcome, progressed, saves[attempt.number])
+        ended = Ended(attempt, outcome, progressed)
         if progressed:
             trusted = 0
-        elif trusted < UNPROVEN and _likely_progress(spec, ended, history):
+        elif trusted < UNPROVEN and _is_a_later_stage(outcome, history):
             ended, trusted = replace(ended, progressed=True), trusted + 1
         if position is not None:
             best = max(best or position, position)
@@ -63,35 +72,36 @@ def history_of(spec: Spec, state: RunState) -> list[Ended]:
     return history
 
 
-def _likely_progress(spec: Spec, ended: Ended, earlier: list[Ended]) -> bool:
-    """For a job with no counter, or one that starts again at each stage. New files alone prove nothing."""
-    outcome = ended.outcome
+def _is_a_later_stage(outcome: Outcome, earlier: list[Ended]) -> bool:
+    """For a job whose counter starts again at each stage."""
     if outcome.position is None or outcome.first_position is None:
-        lasted = ended.attempt.seconds >= 5 * spec.watchdog.patience
-        return (
-            lasted and ended.saves > 0 and all(one.outcome.signature != outcome.signature for one in earlier)
-        )
+        return False
     before = next((one.outcome for one in reversed(earlier) if one.outcome.position), None)
     if not (before and before.position and before.first_position):
         return False
     return outcome.position > before.position and outcome.first_position > before.first_position
 
 
-def since_progress(history: list[Ended]) -> list[Ended]:
-    start = max((index + 1 for index, one in enumerate(history) if one.progressed), default=0)
-    return history[start:]
+def since_progress(history: list[Ended], saves_count: bool = True) -> list[Ended]:
+    """The attempts since the last whose counter got further, or that saved."""
+    moved = (index + 1 for index, one in enumerate(history) if one.progressed or (saves_count and one.saved))
+    return history[max(moved, default=0) :]
 
 
 def repeats(history: list[Ended]) -> bool:
-    """Whether the job's last two failures were the same, whatever the machine did between them."""
+    """Whether the job's last two failures are known to be the same, and at the same point."""
     counted = [one for one in history if one.counted]
-    if len(counted) < 2 or any(one.progressed for one in history[history.index(counted[-2]) + 1 :]):
+    if len(counted) < 2:
         return False
-    before, last = counted[-2].outcome, counted[-1].outcome
-    if last.position is None and counted[-1].saves > 2 and counted[-1].attempt.seconds > _LONG:
-        return False  # it can't have met the same point: that would have come within one save
-    if before.signature == last.signature:
+    since = history[history.index(counted[-2]) + 1 :]
+    before, last, ending = counted[-2].outcome, counted[-1].outcome, counted[-1].attempt.ending
+    if any(one.progressed for one in since) or (ending and ending.detail.get("tier") in _UNPROVEN_HANGS):
+        return False
+    if before.signature == last.signature and last.stepped:
         return True
+    # Without a step to go by, a new save shows that the job was elsewhere, and a bare kill shows nothing.
+    if counted[-1].traceless or any(one.saved for one in since):
+        return False
     # A job that resumes right before the failure meets it again without showing a step.
     at_once = before.position is not None and not last.stepped
-    return at_once and last.located and before.failure == last.failure
+    return before.signature == last.signature or (at_once and last.located and before.failure == last.failure)

@@ -8,14 +8,14 @@ from dataclasses import replace
 from contrun.spec.model import Spec
 from contrun.store.outcome import Decision, Outcome
 from contrun.store.state import RunState
-from contrun.supervise.history import Ended, history_of, repeats, since_progress
-from contrun.supervise.stepping_back import (
+from contrun.supervise.history import UNPROVEN, Ended, history_of, repeats, since_progress
+from contrun.supervise.rollback import (
     before_nan,
     failed_on_loading,
     may_be_its_files,
-    newest_before,
     older_checkpoint,
-    step_back,
+    roll_back,
+    with_undoing,
     with_way_back,
 )
 
@@ -40,8 +40,8 @@ _POWER_ADVICE = (
 
 def decide(spec: Spec, state: RunState) -> Decision:
     """What follows the run's last attempt, which must have ended."""
-    history = history_of(spec, state)
-    decision = _decide(spec, state, history)
+    history = history_of(state)
+    decision = with_undoing(_decide(spec, state, history), state, history)
     if decision.action == "finish" and decision.state == "failed":
         return with_way_back(decision, state, history)
     return decision
@@ -60,8 +60,8 @@ def _decide(spec: Spec, state: RunState, history: list[Ended]) -> Decision:
     if last.outcome.cause == "bad_checkpoint" and failed_on_loading(history):
         older = older_checkpoint(state, history)
         if older is None:
-            return _finish("there is no older checkpoint to step back to")
-        return step_back(spec, older, "its files could not be loaded", newest_before(state, history))
+            return _finish("there is no older checkpoint to roll back to")
+        return roll_back(spec, last, older, "start-up", "its files could not be loaded")
     return _after_failure(spec, state, history)
 
 
@@ -87,7 +87,7 @@ def _final(spec: Spec, state: RunState, last: Ended) -> Decision | None:
 
 
 def _after_planned_end(history: list[Ended]) -> Decision:
-    stuck = [one for one in since_progress(history) if one.planned and one.outcome.position]
+    stuck = [one for one in since_progress(history, False) if one.planned and one.outcome.position]
     if len(stuck) >= PLANNED_RESTARTS:
         return _finish(
             f"it was restarted {len(stuck)} times in a row and never got further",
@@ -132,11 +132,11 @@ def _after_machine_fault(spec: Spec, history: list[Ended]) -> Decision:
 
 def _after_nan(spec: Spec, state: RunState, history: list[Ended]) -> Decision:
     if any(one.outcome.cause == "nan" for one in history[:-1]):
-        return _finish("the loss turned NaN again after a step back to before it")
+        return _finish("the loss turned NaN again after a rollback to before it")
     sound = before_nan(state, history)
     if sound is None:
-        return _finish("there is no checkpoint from before the NaN to step back to")
-    return step_back(spec, sound, "its newest files may hold NaN")
+        return _finish("there is no checkpoint from before the NaN to roll back to")
+    return roll_back(spec, history[-1], sound, "nan", "its newest files may hold NaN")
 
 
 def _after_failure(spec: Spec, state: RunState, history: list[Ended]) -> Decision:
@@ -148,10 +148,16 @@ def _after_failure(spec: Spec, state: RunState, history: list[Ended]) -> Decisio
         older = older_checkpoint(state, history)
         if older and stalled < spec.resume.max and may_be_its_files(state, history, older):
             why = "it failed twice before its first step, perhaps on its own files"
-            return step_back(spec, older, why, newest_before(state, history))
+            return roll_back(spec, history[-1], older, "start-up", why)
         if outcome.cause == "hang":
             return _finish("it hung at the same point twice in a row, so the hang is deterministic")
         return _finish("the same failure came at the same point twice in a row")
+    unproven = sum(one.counted and one.saved for one in since_progress(history, False))
+    if unproven > max(UNPROVEN, spec.resume.max):
+        reason = (
+            f"{unproven} attempts in a row saved and then failed, and none showed a step beyond the others"
+        )
+        return _finish(reason, "Check that the job goes on from its save.")
     if stalled >= spec.resume.max:
         return _out_of_attempts(stalled)
     delay = _backoff(spec, stalled, _OUTAGE_FACTOR if outage else 1)
@@ -161,7 +167,10 @@ def _after_failure(spec: Spec, state: RunState, history: list[Ended]) -> Decisio
         reason = "another card will show whether the fault is the card's or the code's"
         return Decision("requeue", reason, delay=delay, avoid=history[-1].attempt.gpus)
     if not stalled:
-        return Decision("retry", "the attempt had made progress", delay=delay)
+        reason = (
+            "the attempt had made progress" if history[-1].progressed else "the attempt had made new saves"
+        )
+        return Decision("retry", reason, delay=delay)
     reason = f"no progress, {stalled} of the {spec.resume.max} times allowed"
     return Decision("retry", reason, delay=delay)
 

@@ -5,12 +5,15 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 from loguru import logger
 
+from contrun.checkpoint.pulse import while_moving
 from contrun.errors import ContrunError, NoAnswer
 from contrun.machine import Process, boot_id, host_name
 from contrun.runtime.job import Launch, job_of
+from contrun.store import moves
 from contrun.store.durable import write_json
 from contrun.store.home import Home
 from contrun.store.outcome import Decision
@@ -114,6 +117,8 @@ class Supervisor:
         context.enter("starting")
         launch, image, resumed_from = Launch(context.spec.command), self._state.image, None
         try:
+            if self._state.attempts:
+                self._back_up()
             self._lay_out_work()
             if (
                 context.spec.checkpoint
@@ -149,6 +154,7 @@ class Supervisor:
             resumed_from=resumed_from,
             launch=Launch(launch.command, launch.env, self._seat.heartbeat),
         )
+        context.warn("supervisor", None)
 
     def _lay_out_work(self) -> None:
         """Give the run its own copy of the frozen code, or lay the code of `resume --code` over the old."""
@@ -167,58 +173,31 @@ class Supervisor:
             self._context.record("thawed", folder=code.name)
 
     def _clear(self, attempt: Attempt) -> None:
-        """Save what the container still holds, then remove it. In doubt it stays."""
+        from contrun.supervise.clearing import clear
+
         assert attempt.outcome
-        context, job, results = self._context, job_of(self._run, attempt), []
         if attempt.outcome.cause in ("completed", "stopped", "timeout") and not self._state.vacated:
-            context.record("vacated")  # the closing checkpoint can take minutes
+            self._context.record("vacated")  # the closing checkpoint can take minutes
             self._seat.vacate()
-        here = attempt.host == host_name()
-        committing = bool(context.spec.checkpoint and context.spec.checkpoint.commit)
-        if here and attempt.started:
-            try:
-                job.hand_back()
-            except NoAnswer:
-                raise
-            except ContrunError as error:
-                context.warn("ownership", error.message)
-            saved = context.spec.checkpoint is None or self._try_saving(attempt) is None
-            if not (committing and saved):
-                results = job.only_results(last=not saved or self._decide().action == "finish")
-        if results:
-            container = (attempt.container or "")[:12]
-            context.warn(
-                f"kept-{attempt.number}",
-                f"attempt {attempt.number} wrote {results[0]} inside its container, which is kept: "
-                f"`docker cp {container}:{results[0]} .` copies it out. Write results under /job instead",
-            )
-        elif here:
-            job.remove()
-        context.record("cleared", number=attempt.number, kept=bool(results))
+        clear(self._context, attempt)
 
-    def _try_saving(self, attempt: Attempt) -> Exception | None:
-        """Take the closing checkpoint, or return what kept it from being taken."""
-        from contrun.checkpoint.keeper import after_attempt
+    def _back_up(self) -> None:
+        """The spec or the user has asked for another attempt, so a backup that fails only warns."""
+        from contrun.checkpoint import backup
 
-        assert attempt.outcome
         try:
-            after_attempt(self._context, job_of(self._run, attempt), attempt.outcome)
-        except NoAnswer:
-            raise
-        except Exception as error:
-            foreseen = isinstance(error, ContrunError | OSError)
-            logger.opt(exception=not foreseen).error("the closing checkpoint failed: {}", error)
+            while_moving("backing up the job's files", lambda pulse: backup.take(self._context, pulse))
+        except OSError as error:
+            number = len(self._state.attempts) + 1
             self._context.warn(
-                "closing_checkpoint", f"the checkpoint after attempt {attempt.number} failed: {error}"
+                "backup", f"the job's files were not backed up before attempt {number}: {error}"
             )
-            return error
-        self._context.warn("closing_checkpoint", None)
-        return None
 
     def _commit_kept(self) -> None:
         """Commit a container that was kept with the newest saves. Lack of room is waited out."""
         from contrun.checkpoint import kept, shelf
         from contrun.checkpoint.room import is_lacking
+        from contrun.supervise.clearing import keep_container_files, try_saving
 
         last, settings = self._state.last, self._context.spec.checkpoint
         if not (last and last.kept and last.host == host_name() and settings and settings.commit):
@@ -227,9 +206,11 @@ class Supervisor:
         if not last.kept or shelf.way_back(self._state):
             return
         began = time.monotonic()
-        if (error := self._try_saving(last)) is None:
-            job_of(self._run, last).remove()
-            kept.strike_off(self._context, last)
+        if (error := try_saving(self._context, last)) is None:
+            self._context.warn(f"kept-{last.number}", None)
+            if not keep_container_files(self._context, job := job_of(self._run, last), saved=True):
+                job.remove()
+                self._context.record("cleared", number=last.number, kept=False)
         elif is_lacking(error):
             self._nap(10 * (time.monotonic() - began))  # each try may write until the disk is full
             raise NoAnswer(f"there is no room to commit what attempt {last.number} saved in its container")
@@ -237,6 +218,7 @@ class Supervisor:
     def _follow(self, attempt: Attempt, decision: Decision) -> None:
         assert attempt.outcome
         context, outcome = self._context, attempt.outcome
+        self._settle_files(decision)
         if decision.action == "finish":
             finish(context, decision.state, outcome.summary, outcome.cause, attempt.exit_code)
             return
@@ -255,6 +237,20 @@ class Supervisor:
         else:
             self._begin()
 
+    def _settle_files(self, decision: Decision) -> None:
+        """Undo the rollbacks that didn't help, and thin the backups of a run that has succeeded."""
+        for number in decision.detail.get("undo", ()):
+            if not moves.is_undone(self._state, number):
+                from contrun.checkpoint.undo import undo
+
+                spared = decision.detail.get("resume_from")
+                while_moving("undoing a rollback", partial(undo, self._context, number, spared))
+        if decision.action == "finish" and decision.state == "succeeded" and len(self._state.attempts) > 1:
+            from contrun.checkpoint.backup import drop_twins
+
+            with suppress(NoAnswer, OSError):
+                while_moving("thinning the backups", partial(drop_twins, self._run))
+
     def _has_room(self, decision: Decision) -> bool:
         if decision.action != "wait_for_room":
             return True
@@ -272,6 +268,8 @@ class Supervisor:
             self._published_at = now
             self._publish()
         if now - self._reserved_at >= _RESERVE_SECONDS:
+            if self._reserved_at > float("-inf"):
+                self._context.warn("supervisor", None)  # this one has held on where others crashed
             self._reserved_at = now
             self._context.journal.reserve()
         self._sleeper.sleep(seconds, until_gone)

@@ -70,7 +70,8 @@ def test_a_torn_tensorflow_file_takes_its_save_along_and_no_other(suffix, tmp_pa
     path.write_bytes(path.read_bytes()[:-9])
     tree = tree_at(tmp_path)
     listing = tree.scan()
-    members = soundness.whole_saves(listing, soundness.faults(tree, listing), lambda _: False)
+    faults = soundness.faults(tree, listing)
+    members = {*faults, *soundness.rest_of_saves(listing, faults)}
     assert members == {path for path in listing if "ckpt-20" in path}
 
 

@@ -1,6 +1,11 @@
 import os
 import shutil
+from unittest import mock
 
+import pytest
+
+from contrun.api import remove
+from contrun.checkpoint import garbage
 from tests.checkpoint.saves import read, write
 from tests.checkpoint.steering import end, listed, start, take
 from tests.rig.images import BUSYBOX
@@ -45,3 +50,19 @@ def test_gc_removes_images_once_their_run_is_gone(contrun):
     remaining = api.images(quiet=True, all=True)
     assert commit["Id"] not in remaining and commit["Parent"] not in remaining
     assert api.images(BUSYBOX)
+
+
+def test_gc_finds_what_an_interrupted_rm_left(scripted, monkeypatch):
+    job = scripted()
+    job.write({"model.pt": bytes(5000)})
+    job.end("completed")
+    job.close()
+    monkeypatch.setattr(remove, "remove_tree", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        remove.remove([job.run])
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nowhere")
+    found = garbage.find(job.run.home, None, print)
+    assert sum(one.size for one in found) > 10_000
+    for one in found:
+        one.delete()
+    assert [os.listdir(job.run.home.path / name) for name in ("runs", "submissions", "names")] == [[]] * 3

@@ -100,5 +100,5 @@ def test_a_kill_at_each_step_of_a_restore(host_contrun):
             kills += killed
             if not killed:
                 break
-    assert kills == 7
+    assert kills == 12  # five in the backup, and seven in the restore
     assert not list((exp.parent / ".contrun-aside").glob("*.incoming"))

@@ -3,7 +3,7 @@
 import pytest
 
 from contrun.store.home import Home
-from tests.checkpoint.saves import TORCH, place, read, write
+from tests.checkpoint.saves import TORCH, read, write
 from tests.checkpoint.steering import OBEDIENT, UNLOADABLE, end, listed, set_aside, start, take, warned
 from tests.rig.polling import eventually
 
@@ -39,73 +39,13 @@ def test_a_torn_file_that_was_overwritten_brings_back_its_whole_save(host_contru
     assert read(exp) == {"model.pt": TORCH, "step": b"10", "train.log": b"10\n20\n", "vocabulary": b"old"}
     assert set_aside(exp) == {"model.pt": TORCH[:500], "step": b"20\n"}
     assert "exp/model.pt" in contrun("why", run).stdout
+    assert [line.split()[1] for line in contrun("why", run, "--moved").stdout.splitlines()[1:]] == [
+        "exp/model.pt",
+        "exp/step",
+    ]
 
 
-def test_a_kill_between_the_files_of_a_pair_brings_back_both(host_contrun):
-    contrun = host_contrun
-    run, exp = start(contrun)
-    write(exp, {"model.dat": "10", "optimizer.dat": "10"})
-    checkpoint = take(contrun, run)
-    assert next_attempt(contrun, run, exp, "printf 20 > exp/model.dat; kill -9 $$") == checkpoint
-    assert read(exp) == {"model.dat": b"10", "optimizer.dat": b"10"}
-
-
-def test_a_stop_between_the_files_of_a_pair_makes_no_checkpoint_of_it(host_contrun):
-    contrun = host_contrun
-    run, exp = start(contrun, command=f"trap 'printf 20 > exp/model.dat; exit 143' TERM; {OBEDIENT}")
-    write(exp, {"model.dat": "10", "optimizer.dat": "10"})
-    checkpoint = take(contrun, run)
-    contrun("stop", run, "--grace", "30s")
-    assert list(listed(contrun, run)) == [checkpoint]
-    contrun("resume", run)
-    contrun.wait_for_log(run, "attempt 2")
-    assert read(exp) == {"model.dat": b"10", "optimizer.dat": b"10"}
-
-
-def test_a_job_that_removed_its_only_save_gets_it_back(host_contrun):
-    run, exp = start(host_contrun)
-    place("trainer", exp)
-    before, checkpoint = read(exp), take(host_contrun, run)
-    assert next_attempt(host_contrun, run, exp, "rm -r exp/*; mkdir exp/checkpoint-3; exit 1") == checkpoint
-    assert read(exp) == before
-    assert not (exp / "checkpoint-3").exists()
-
-
-def test_tensorflows_pointer_is_mended_and_the_old_one_kept(host_contrun):
-    run, exp = start(host_contrun, {"every": "1h"})
-    place("tf14", exp)
-    pointer = read(exp)["checkpoint"]
-    assert next_attempt(host_contrun, run, exp, "truncate -s 50 exp/*-20.data*; exit 1") == "live"
-    assert read(exp)["checkpoint"].startswith(b'model_checkpoint_path: "model.ckpt-10"')
-    assert set_aside(exp)["checkpoint"] == pointer
-    assert "from model.ckpt-10." in host_contrun.logs(run)
-
-
-def test_a_pointer_to_a_torn_first_save_goes_aside_with_it(host_contrun):
-    run, exp = start(host_contrun, {"every": "1h"})
-    place("tf14", exp)
-    assert next_attempt(host_contrun, run, exp, "rm exp/*-10.*; : > exp/model.ckpt-20.meta; exit 1") is None
-    assert read(exp) == {}
-    assert len(set_aside(exp)) == 4
-
-
-def test_an_unloadable_save_steps_back_past_a_rotten_checkpoint(host_contrun):
-    contrun = host_contrun
-    run, exp = start(contrun)
-    for content in ("good", "rots", "unloadable"):
-        write(exp, {"state": content})
-        take(contrun, run)
-    stored = contrun.home / "runs" / run / "checkpoints/c2/files/job/exp/state"
-    stored.chmod(0o600)
-    stored.write_text("ROTS")
-    assert next_attempt(contrun, run, exp, "echo step 1; echo step 2; exit 1") == "live"
-    assert next_attempt(contrun, run, exp, UNLOADABLE, 2) == "c1"
-    assert read(exp) == {"state": b"good"}
-    assert set_aside(exp) == {"state": b"unloadable"}
-    assert [bool(one["bad"]) for one in listed(contrun, run).values()] == [False, True, True]
-
-
-def test_a_resume_goes_on_from_the_newest_save_if_the_older_ones_did_no_better(host_contrun):
+def test_the_newest_save_is_back_in_place_if_the_older_ones_did_no_better(host_contrun):
     contrun = host_contrun
     run, exp = start(contrun, {"keep": 2})
     for content in ("old", "newest"):
@@ -115,9 +55,7 @@ def test_a_resume_goes_on_from_the_newest_save_if_the_older_ones_did_no_better(h
     assert next_attempt(contrun, run, exp, UNLOADABLE, 2) == "c1"
     end(exp, 3, UNLOADABLE)
     contrun.wait(run, code=1)
-    assert "starts from checkpoint c2" in " ".join(contrun("why", run).stdout.split())
-    contrun("resume", run)
-    contrun.wait_for_log(run, "attempt 4")
+    assert "its newest files are in place again" in " ".join(contrun("why", run).stdout.split())
     assert read(exp) == {"state": b"newest"}
     assert not any(one["bad"] for one in listed(contrun, run).values())
 
@@ -149,18 +87,6 @@ def test_a_volume_that_has_gone_is_waited_for_and_then_ends_the_run(host_contrun
     assert "--set 'volumes=" in contrun("resume", run, code=1).stderr
 
 
-def test_inputs_are_never_moved_and_links_never_followed(host_contrun, tmp_path):
-    contrun = host_contrun
-    contrun.write("exp/broken-example.npz", b"PK\3\4")
-    write(tmp_path, {"state": "someone else's"})
-    run, exp = start(contrun, code=".")
-    write(exp, {"sub/state": "1", "model.pt": TORCH})
-    take(contrun, run)
-    next_attempt(contrun, run, exp, f"rm -r exp/sub; ln -s {tmp_path} exp/sub; : > exp/model.pt; exit 1")
-    assert read(exp) == {"sub/state": b"1", "model.pt": TORCH, "broken-example.npz": b"PK\3\4"}
-    assert read(tmp_path) == {"state": b"someone else's"}
-
-
 def test_resume_from_a_checkpoint_in_a_volume(contrun, tmp_path):
     volume = contrun.root / "out"
     volume.mkdir()
@@ -170,17 +96,21 @@ def test_resume_from_a_checkpoint_in_a_volume(contrun, tmp_path):
     write(volume, {"epoch2.ckpt": "2"})
     contrun("stop", run)
     contrun.wait(run, code=None)
-    contrun("resume", run, "--from", first)
+    write(volume, {"written-since.md": "3"})
+    assert "--from" in contrun("resume", run, "--dry-run", code=2).stderr
+    will_move = contrun("resume", run, "--from", first, "--dry-run").stdout
+    assert "/out/epoch2.ckpt (is newer" in will_move and (volume / "epoch2.ckpt").exists()
+    assert will_move in contrun("resume", run, "--from", first).stderr
     contrun.wait_for_log(run, "attempt 2 from epoch1.ckpt.")
     assert [path.name for path in volume.rglob("*.ckpt")] == ["epoch1.ckpt"]
     contrun("stop", run)
     contrun.wait(run, code=None)
     contrun("rm", run, "-y")
-    assert sorted(read(volume).values()) == [b"1", b"2"]
+    assert sorted(read(volume).values()) == [b"1", b"2", b"3"]
 
 
 @pytest.mark.slow
-def test_after_nan_the_run_steps_back_to_a_checkpoint_that_rotation_spared(host_contrun):
+def test_after_nan_the_run_rolls_back_to_a_checkpoint_that_rotation_spared(host_contrun):
     contrun = host_contrun
     command = """mkdir -p exp; echo "attempt $CONTRUN_ATTEMPT has $(cat exp/state)."
     [ $CONTRUN_ATTEMPT = 1 ] || exit 0

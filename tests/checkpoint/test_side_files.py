@@ -5,8 +5,6 @@ import pytest
 from contrun.checkpoint import assessment, soundness
 from contrun.checkpoint.manifest import Manifest, Stored
 from contrun.checkpoint.tree import Entry
-from tests.checkpoint.saves import TORCH, read, write
-from tests.checkpoint.steering import end, set_aside, start, take
 
 
 def listing(text):
@@ -53,32 +51,3 @@ def test_a_description_written_once_is_no_half_of_a_pair(once):
 def test_a_save_is_whole_without_a_best_copy(companion, unfinished):
     files = f"model_10.pt@1 {companion}_10.pt@1 model_20.pt@2 {companion}_20.pt@2 model_30.pt@3"
     assert bool(soundness.unfinished_saves(listing(files))) == unfinished
-
-
-@pytest.mark.parametrize("folder", ["", "$PWD/exp/"], ids=["relative", "absolute"])
-def test_a_link_to_a_torn_save_leads_to_the_one_before(host_contrun, folder):
-    run, exp = start(host_contrun, {"every": "1h"})
-    write(exp, {"model_9.pt": TORCH, "model_10.pt": TORCH[:700]})
-    end(exp, 1, f"ln -s {folder}model_10.pt exp/latest.pt; ln -s model_10.pt exp/best.pt; exit 1")
-    host_contrun.wait_for_log(run, "attempt 2")
-    assert (exp / "latest.pt").resolve() == exp / "model_9.pt"
-    assert not (exp / "best.pt").exists()
-
-
-@pytest.mark.parametrize(("name", "kept"), [("model-5.pt.tmp", 0), ("tmp_model.pt", 1)])
-def test_a_first_save_that_was_never_renamed_is_no_checkpoint(host_contrun, name, kept):
-    run, exp = start(host_contrun, {"every": "1h"})
-    write(exp, {name: TORCH})
-    host_contrun("stop", run)
-    assert len(host_contrun.inspect(run)["checkpoints"]) == kept
-    assert read(exp) == {name: TORCH}
-
-
-def test_a_torn_file_of_predictions_costs_no_save(host_contrun):
-    run, exp = start(host_contrun, {"every": "2s"})
-    write(exp, {"model_20.pt": TORCH, "val_predictions.pkl": TORCH})
-    take(host_contrun, run)
-    end(exp, 1, "cp exp/model_20.pt exp/model_80.pt; : > exp/val_predictions.pkl; exit 1")
-    assert "attempt 2 from model_80.pt" in host_contrun.wait_for_log(run, "attempt 2")
-    assert set_aside(exp) == {"val_predictions.pkl": b""}
-    assert read(exp)["val_predictions.pkl"] == TORCH

@@ -1,17 +1,24 @@
 """Snapshots of real folders, without a supervisor."""
 
+import filecmp
 import hashlib
 import os
+import shutil
+import sqlite3
 import subprocess
+import sys
+import time
+from contextlib import closing
 
 import pytest
 
-from contrun.checkpoint import readiness, room
+from contrun.checkpoint import assessment, readiness, restore, room
+from contrun.checkpoint.aside import Aside
 from contrun.checkpoint.manifest import Damaged, Manifest
 from contrun.checkpoint.pulse import Pulse
 from contrun.checkpoint.readiness import Settling, Unrest
 from contrun.checkpoint.snapshot import Draft, NotYet
-from contrun.checkpoint.tree import Entry
+from contrun.checkpoint.tree import Entry, Tree
 from tests.checkpoint.saves import TORCH, place, read, snapshot, tree_at, write
 from tests.rig.system import Unavailable, program
 
@@ -186,6 +193,71 @@ def test_what_cannot_fit_names_the_exclude_that_would_help(small_disk, tmp_path)
     with pytest.raises(room.NoRoom, match=r"exclude: \['egs'\]"):
         Draft(small_disk.path / "c1", tree_at(tmp_path / "work"), None, Pulse()).fill()
     assert read(small_disk.path) == {}
+
+
+@pytest.mark.parametrize("name", ["last.pt", "blob", "out/0001.dat", "checkpoints/x.bin"])
+def test_the_advice_on_a_full_disk_is_never_to_exclude_the_only_save(name):
+    files = {f"/job/exp/{name}": 9 << 20, "/job/exp/train.log": 100}
+    listing = {path: Entry("file", size, 0, 0, 0, 0) for path, size in files.items()}
+    assert (
+        "exclude"
+        not in room.refusal("here", listing, listing, Tree({"/job": "/nowhere"}, ("/job/exp",)), 1).fix
+    )
+
+
+def test_a_sparse_file_stays_sparse_in_a_checkpoint_and_back(small_disk, tmp_path):
+    write(tmp_path / "work/exp", {"replay.mdb": "head"})
+    with (tmp_path / "work/exp/replay.mdb").open("r+b") as file:
+        for offset in range(3, 60, 7):
+            file.seek((offset << 20) + 4000)
+            file.write(os.urandom(5000))
+        file.truncate(64 << 20)
+    manifest = Draft(small_disk.path / "c1", tree_at(tmp_path / "work"), None, Pulse()).fill()
+    tree = tree_at(small_disk.path / "again")
+    restore.put_back(
+        small_disk.path / "c1", manifest, Aside(tree, "x", Pulse(), lambda *_: None), {}, {}, manifest.files
+    )
+    copy = small_disk.path / "again/exp/replay.mdb"
+    assert filecmp.cmp(copy, tmp_path / "work/exp/replay.mdb", shallow=False)
+    assert copy.stat().st_blocks * 512 < 1 << 20
+
+
+@pytest.mark.parametrize("mode", ["wal", "delete"])
+def test_an_open_database_is_taken_as_of_its_last_commit(tmp_path, cleanup, mode):
+    exp = tmp_path / "work/exp"
+    write(exp, {"model.pt": TORCH})
+    script = f"""if True:
+        import sqlite3
+        study = sqlite3.connect("my study?.db")
+        study.execute("pragma journal_mode={mode}")
+        study.executescript("create table trials(n); insert into trials values (1)")
+        study.execute("insert into trials values (2)")
+        print(flush=True); input(); study.commit(); print(flush=True); input()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    job = cleanup.enter_context(subprocess.Popen([sys.executable, "-c", script], cwd=exp, **pipes))
+    cleanup.callback(job.kill)
+
+    def take(name, previous):
+        return snapshot(tmp_path, name, previous, Busy(*(set(os.listdir(exp)) - {"model.pt"})), patient=True)
+
+    def trials(folder):
+        assert set(held(folder)) == {"model.pt", "my study?.db"}
+        shutil.copyfile(folder / "files/job/exp/my study?.db", tmp_path / "copy.db")
+        with closing(sqlite3.connect(tmp_path / "copy.db")) as copy:
+            return copy.execute("select n from trials").fetchall()
+
+    job.stdout.readline()
+    first = take("c1", None)
+    assert trials(first[0]) == [(1,)]
+    assert not take("again", first)[1].adds_to(first[1])
+    os.write(job.stdin.fileno(), b"\n")
+    job.stdout.readline()
+    second = take("c2", first)
+    assert trials(second[0]) == [(1,), (2,)] and second[1].adds_to(first[1])
+    away = assessment.displaced(
+        tree_at(tmp_path / "work").scan(), first[1], assessment.Span(0, time.time()), ()
+    )
+    assert set(away) == {f"/job/exp/{name}" for name in os.listdir(exp) if name != "model.pt"}
 
 
 def test_a_reflink_takes_no_room_and_outlives_an_overwrite(tmp_path, cleanup):

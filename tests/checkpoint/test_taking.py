@@ -137,8 +137,7 @@ def test_checkpoints_give_way_on_a_small_disk_and_never_fill_it(small_disk, make
         take(contrun, run)
     kept = list(listed(contrun, run))
     assert 0 < len(kept) < 5
-    write(exp, {"egs/all.ark": b""})
-    os.truncate(exp / "egs/all.ark", 20 << 20)
+    write(exp, {"egs/all.ark": b"x" * (7 << 20)})
     assert "exclude: ['egs']" in warned(contrun, run, "too little room")
     assert restored(contrun, run, "latest") == {"exp/model.dat": bytes([5]) * (6 << 20)}
 

@@ -7,21 +7,21 @@ from hypothesis import strategies as st
 
 from contrun.records import to_data
 from contrun.spec.model import Checkpoint, Resources, Resume, Spec
-from contrun.store.outcome import Outcome
-from contrun.store.state import RunState
-from contrun.supervise import policy
+from contrun.store.outcome import Ending, Outcome
+from contrun.store.state import Aftermath, RunState
+from contrun.supervise import history, policy
 
 SPEC = Spec("job", "x", checkpoint=Checkpoint(paths=("exp",)), resume=Resume("on"))
 
 
-def ended(cause="error", at=None, first=0, failure="A", rule=None, **fields):
+def ended(cause="error", at=None, first=0, failure="A", rule=None, located=True, **fields):
     return Outcome(
         cause,
         "ended",
         rule=rule or {"error": "exception"}.get(cause, cause),
         failure=failure,
         signature=f"{cause} {failure} {at}",
-        located=True,
+        located=located,
         position=None if at is None else (0, at),
         first_position=None if at is None else (0, min(first, at)),
         **fields,
@@ -39,18 +39,25 @@ class Story:
         self.now += 1
         self.state.apply({"event": event, "at": self.now, **to_data(fields)})
 
-    def attempt(self, outcome, saves=0, seconds=10, wrote=True, gpus=(), same_as=None, host="h"):
+    def attempt(
+        self, outcome, saves=0, seconds=10, wrote=True, gpus=(), same_as=None, host="h", code=1, **files
+    ):
         number, last = len(self.state.attempts) + 1, self.state.last
         restored = last and last.decision.restore
+        if restored:
+            self.record("restoring", number=number, id=restored, after=last.decision.detail["after"])
         self.record("resumed", number=number, same_as=same_as)
         self.record("attempt", number=number, host=host, boot="b", gpus=gpus, resumed_from=restored)
         for _ in range(saves):
             self.saves += 1
             self.record("checkpoint", id=f"c{self.saves}", kind="volume", created=self.now, attempt=number)
-        end = {"ended": self.now, "seconds": seconds, "exit_code": 1, "wrote_files": wrote}
+        end = {"ended": self.now, "seconds": seconds, "exit_code": code, "wrote_files": wrote}
         self.record("ended", number=number, outcome=outcome, **end)
+        self.record("aftermath", number=number, aftermath=Aftermath(**{"saved": bool(saves), **files}))
         decision = policy.decide(self.spec, self.state)
         self.record("decided", number=number, decision=decision)
+        for undone in decision.detail.get("undo", ()):
+            self.record("undone", number=undone)
         return decision
 
     def resume_by_hand(self):
@@ -105,7 +112,7 @@ def test_a_deterministic_hang_ends_at_its_second_occurrence(second):
     story = Story()
     assert story.attempt(ended("hang", 14), saves=2).action == "retry"
     assert story.attempt(ended("engine_restart")).action == "retry"
-    decision = story.attempt(second, saves=1)
+    decision = story.attempt(second, saves=second.stepped)
     assert decision.action == "finish" and "deterministic" in decision.reason
 
 
@@ -120,21 +127,33 @@ def test_the_same_hang_at_other_steps_is_not_deterministic():
     assert {story.attempt(ended("hang", at)).action for at in (14, 9, 30, 20)} == {"retry"}
 
 
-def test_new_checkpoints_alone_are_no_progress():
-    story = Story(max=3)
-    assert [story.attempt(ended(failure=name), saves=1).action for name in "ABC"][-1] == "finish"
+@pytest.mark.parametrize("outcome", [ended(), ended("hang"), ended(located=False)])
+def test_an_attempt_that_saved_is_never_called_no_progress(outcome):
+    story = Story(max=1)
+    decisions = [story.attempt(outcome, saves=1) for _ in range(history.UNPROVEN + 1)]
+    assert [one.action for one in decisions] == ["retry"] * history.UNPROVEN + ["finish"]
+    assert not any("no progress" in one.reason for one in decisions)
 
 
-def test_a_long_attempt_that_saved_is_trusted_where_there_is_no_counter():
-    story = Story(max=2)
-    actions = [story.attempt(ended(failure=str(n)), saves=1, seconds=9000).action for n in range(22)]
-    assert actions == ["retry"] * 21 + ["finish"]
+@pytest.mark.parametrize(("cause", "code"), [("error", 137), ("error", None), ("oom", 1), ("hang", 143)])
+def test_two_kills_with_no_trace_and_no_step_are_not_known_to_be_the_same(cause, code):
+    story = Story(max=4)
+    decisions = [story.attempt(ended(cause, located=False), code=code) for _ in range(4)]
+    assert [one.action for one in decisions] == ["retry"] * 3 + ["finish"]
+    assert "resume.max" in decisions[-1].reason
+    stepping = Story()
+    assert [stepping.attempt(ended(cause, 9, located=False), code=code).action for _ in "12"][1] == "finish"
 
 
-def test_a_silent_job_that_kept_saving_for_hours_has_not_met_the_same_point():
-    story = Story(max=3)
-    actions = [story.attempt(ended("hang"), saves=9, seconds=9000).action for _ in range(4)]
-    assert actions == ["retry"] * 3 + ["finish"]
+@pytest.mark.parametrize(
+    ("tier", "action"), [("blocked", "finish"), ("stalled", "retry"), ("waiting", "retry")]
+)
+def test_only_a_proven_hang_is_called_deterministic(tier, action):
+    story = Story()
+    story.attempt(ended("hang", 14))
+    story.attempt(ended("hang", 14))
+    story.state.last.ending = Ending("hang", "", {"tier": tier})
+    assert policy.decide(story.spec, story.state).action == action
 
 
 def test_a_later_stage_makes_progress_though_its_counter_started_again():
@@ -150,7 +169,7 @@ def test_resuming_by_hand_starts_the_counts_afresh():
     assert [story.attempt(ended(at=5)).action for _ in range(2)] == ["retry", "finish"]
 
 
-def test_a_bad_checkpoint_steps_back_one_at_a_time():
+def test_a_bad_checkpoint_rolls_back_one_at_a_time():
     story = Story(max=2)
     assert story.attempt(ended(at=30), saves=3).restore is None
     decisions = [story.attempt(ended("bad_checkpoint", failure="B"), saves=1) for _ in range(4)]
@@ -184,21 +203,23 @@ def test_an_unknown_error_before_any_step_tries_two_older_checkpoints():
     assert decisions[-1].action == "finish"
 
 
-def test_a_resume_undoes_steps_back_that_did_not_help():
+def test_each_rollback_that_does_not_help_is_undone_before_the_next():
     story = Story()
     story.attempt(ended("oom", 30), saves=3)
     decisions = [story.attempt(ended(failure="B")) for _ in range(4)]
-    assert decisions[-1].detail["resume_from"] == "c3" and "c3" in decisions[-1].advice[-1]
+    assert [one.detail.get("undo") for one in decisions] == [None, None, [4], [5]]
+    assert "in place again" in decisions[-1].advice[-1]
 
 
 @pytest.mark.parametrize(
-    ("outcome", "saves"), [(ended(at=25, failure="B"), 0), (ended(failure="C"), 0), (ended(failure="B"), 2)]
+    ("outcome", "saves"),
+    [(ended(at=35, failure="B"), 0), (ended(at=9, failure="C"), 0), (ended(failure="B"), 2)],
 )
-def test_a_step_back_that_changed_the_outcome_stands(outcome, saves):
+def test_a_rollback_after_which_the_job_trained_stands(outcome, saves):
     story = Story()
     story.attempt(ended("oom", 30), saves=3)
     assert [story.attempt(ended(failure="B")).restore for _ in range(3)] == [None, "c3", "c2"]
-    assert "resume_from" not in story.attempt(replace(outcome, retry="no"), saves=saves).detail
+    assert "undo" not in story.attempt(replace(outcome, retry="no"), saves=saves).detail
 
 
 @pytest.mark.parametrize(
@@ -219,10 +240,10 @@ def test_the_error_that_it_already_had_is_not_blamed_on_its_files():
     assert story.attempt(ended()).action == "finish"
 
 
-def test_after_nan_it_steps_back_once_to_before_it():
+def test_after_nan_it_rolls_back_once_to_before_it():
     story = Story()
     assert story.attempt(ended("nan", 30, finite_at=3.5), saves=3).restore == "c2"
-    second = story.attempt(ended("nan", 90, finite_at=10.5), saves=2)
+    second = story.attempt(ended("nan", 90, finite_at=12.5), saves=2)
     assert "again" in second.reason and second.detail["resume_from"] == "c5"
     assert Story().attempt(ended("nan", 30, finite_at=1), saves=3).action == "finish"
 

@@ -2,7 +2,7 @@ import click
 
 from contrun.cli.arguments import yes_option
 from contrun.cli.output import confirm, say, table, warn
-from contrun.errors import ContrunError
+from contrun.errors import ContrunError, UsageError
 
 
 @click.command()
@@ -11,21 +11,34 @@ from contrun.errors import ContrunError
 @click.option(
     "--keep", type=click.IntRange(min=1), metavar="N", help="Thin finished runs to N checkpoints each."
 )
-def command(yes: bool, dry_run: bool, keep: int | None) -> None:
+@click.option(
+    "--container-files", is_flag=True, help="Delete what finished runs wrote inside their containers."
+)
+@click.option(
+    "--backups", is_flag=True, help="Delete finished runs' copies of their files from before a retry."
+)
+def command(yes: bool, dry_run: bool, keep: int | None, container_files: bool, backups: bool) -> None:
     """Free the room that no run needs, after asking.
 
     It deletes only what can be made again or is past retention: old checkpoints, unused images and
-    caches. Results, logs, volumes and each run's last good checkpoint stay.
+    caches. Results, logs, volumes and each run's last good checkpoint stay. --container-files and --backups
+    list just those instead, which can't be made again.
 
     \b
     Example:
       contrun gc --keep 1
     """
     from contrun.api import open_home
-    from contrun.checkpoint import garbage
+    from contrun.checkpoint import garbage, only_copies
     from contrun.units import format_size
 
-    found = garbage.find(open_home(), keep, warn)
+    home = open_home()
+    if keep and (container_files or backups):
+        raise UsageError("--keep is about checkpoints", "run `contrun gc --keep N` by itself")
+    found = [*(only_copies.in_containers(home, warn) if container_files else ())]
+    found += only_copies.in_backups(home) if backups else ()
+    if not (container_files or backups):
+        found = garbage.find(home, keep, warn)
     if not found:
         say("there is nothing to free; `contrun rm RUN` deletes a run with its results")
         return
