@@ -12,6 +12,7 @@ from pathlib import Path
 import docker
 import psutil
 
+from contrun.checkpoint import backup, container_files
 from tests.chaos import trainer as program
 from tests.chaos.scene import CARDS, WATCHDOG_PATIENCE
 from tests.rig.polling import PATIENCE, eventually
@@ -104,8 +105,9 @@ def checkpoint(scene, trainer, entry):
     words = ("restore", trainer.run, entry.id, "--to", folder)
     if scene.command(*words, excused=excused, timeout=180, rule="checkpoints") is None:
         return not (listed() and excused(began))
-    saves, name = sorted(folder.rglob("checkpoint-*.pt")), f"{entry.id} of {trainer.run}"
-    if not saves and not trainer.commit:
+    saves = sorted(folder.rglob("/".join(trainer.saves.split("/")[-2:])))
+    name = f"{entry.id} of {trainer.run}"
+    if not saves and not trainer.commit and not trainer.neighbour:
         scene.violated("checkpoints", f"{name} holds no save")
     for path in saves:
         try:
@@ -131,7 +133,7 @@ def finished_run(scene, trainer):
         _output(scene, trainer, number, name)
         _cause(scene, trainer, attempt, name)
         for _, step in trainer.notes(number, "from"):
-            # Only a step back to a checkpoint, which the attempt then names, may lose a save.
+            # Only a rollback to a checkpoint, which the attempt then names, may lose a save.
             if int(step) < saved and (trainer.commit or attempt.resumed_from in (None, "live")):
                 scene.violated("saves are kept", f"{name} began at step {step}, though {saved} was saved")
             saved = int(step)
@@ -141,6 +143,50 @@ def finished_run(scene, trainer):
     if weights != [program.weights_after(trainer.steps, trainer.name)]:
         scene.violated("final weights", f"{trainer.run} ended with {weights or 'its work not done'}")
     tracebacks(scene, scene.home.run(trainer.run).path / "supervisor.log")
+
+
+def neighbour(scene, trainer):
+    """Each save that the neighbour finished is where it put it."""
+    if trainer.neighbour is None:
+        return
+    (trainer.ledger / ".done").touch()
+    out, err = trainer.neighbour.communicate(timeout=PATIENCE)
+    if trainer.neighbour.returncode:
+        scene.violated("neighbours", f"the neighbour of {trainer.run} died: {err.decode()[-300:]}")
+    for digest, path in (line.split(" ", 1) for line in out.decode().splitlines()):
+        if not os.path.exists(path) or hashlib.sha256(Path(path).read_bytes()).hexdigest() != digest:
+            scene.violated("neighbours", f"{path} is gone, or has changed")
+        scene.count("neighbours' files checked")
+
+
+def keepsakes(scene, trainer):
+    """What each attempt left outside its checkpoints still exists. False calls for another try."""
+    run = scene.home.run(trainer.run)
+    state = run.state()
+    ran = [one.number for one in state.attempts if one.started]
+    lacking = any(one["event"] == "warning" and one["key"] == "backup" for one in state.events)
+    for attempt in state.attempts:
+        for text, path in (note.split(" ", 1) for _, note in trainer.notes(attempt.number, "left")):
+            if path.startswith("/"):
+                places = [container_files.folder_of(run, attempt.number) / path[1:]]
+            elif attempt.number in (*ran[:1], *ran[-4:]) and not lacking:  # those that retention keeps
+                places = [run.work / path, backup.folder_of(run, attempt.number) / "files/job" / path]
+            else:
+                continue
+            found = b"".join(one.read_bytes() for one in places if one.exists())
+            if attempt.kept and path.startswith("/") and not found:
+                try:
+                    found = b"".join(scene.engine.client.api.get_archive(attempt.container, path)[0])
+                except docker.errors.NotFound:
+                    pass
+                except (OSError, docker.errors.APIError):
+                    return False
+            if text.encode() not in found:
+                scene.violated(
+                    "files are kept", f"{path} of attempt {attempt.number} of {trainer.run} is gone"
+                )
+            scene.count("files checked outside checkpoints")
+    return True
 
 
 def _witness(scene, trainer, attempt, name):

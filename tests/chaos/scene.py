@@ -1,5 +1,6 @@
 """The machine under test, its trainers, and the record of what was done to them."""
 
+import random
 import secrets
 import threading
 import time
@@ -7,7 +8,7 @@ from collections import Counter
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import TimeoutExpired
+from subprocess import Popen, TimeoutExpired
 
 import psutil
 
@@ -23,6 +24,14 @@ from tests.rig.polling import PATIENCE
 WATCHDOG_PATIENCE = 3
 CARDS = 3  # and one more, which a stranger uses
 
+_WORDS = ("checkpoint", "model", "best", "last", "samples", "preds", "log", "config", "x", "7", "données")
+_SUFFIXES = (".pt", ".pth", ".ckpt", ".npz", ".keras")
+_IN_A_CONTAINER = ("/tmp/tmpk3j2h1ab", "/tmp/.cache", "/var/tmp/x", "/tmp/pymp-1", "/tmp/__pycache__")
+
+
+def _random_name(dice):
+    return f"{dice.choice(_WORDS)}/{dice.choice(_WORDS)}{dice.choice('-_.')}*{dice.choice(_SUFFIXES)}"
+
 
 @dataclass
 class Trainer:
@@ -33,7 +42,9 @@ class Trainer:
     traits: tuple[str, ...]
     steps: int
     ledger: Path
+    saves: str  # as the job sees them, with * for the step
     run: str | None = None
+    neighbour: Popen | None = None
 
     def notes(self, attempt, kind):
         """The times and texts of one kind in an attempt's ledger."""
@@ -71,7 +82,8 @@ class Scene:
                 Contrun(self.engine, user=self.user, home=self.disk.path / "state", env=env)
             )
             self.home = Home(self.contrun.home)
-            self.contrun.write("code/trainer.py", Path(__file__).with_name("trainer.py").read_bytes())
+            for name in ("trainer.py", "neighbour.py"):
+                self.contrun.write(f"code/{name}", Path(__file__).with_name(name).read_bytes())
             for uuid in self.nvml.uuids:
                 self.contrun.write(f"cards/{uuid}", "")
             self.stranger = psutil.Process(self.contrun.spawn(["sleep", "1d"]).pid)
@@ -93,15 +105,25 @@ class Scene:
         container.reload()
         self.strangers_init = psutil.Process(container.attrs["State"]["Pid"])
 
-    def add_trainer(self, runtime, commit, gpus, traits, steps):
+    def add_trainer(self, runtime, commit, gpus, traits, steps, seed=0):
+        """With the trait `shared` it saves to a volume, beside a neighbour."""
         name = f"t{len(self.trainers) + 1}"
+        dice, shared = random.Random(f"{seed} {name}"), "shared" in traits
+        top = str(self.contrun.write(f"shared/{name}/.keep", "").parent) if shared else "exp"
+        saves = f"{'/opt/exp' if commit else top}/{_random_name(dice)}"
+        keepsakes = [
+            f"./{dice.choice(_WORDS)}/{dice.choice(_WORDS)}{dice.choice(('.txt', '.pyc', '.bin', ''))}"
+        ]
+        keepsakes += [f"{dice.choice(_IN_A_CONTAINER)}/{dice.choice(_WORDS)}"] * (
+            runtime == "docker" and not commit
+        )
         ledger = self.contrun.write(f"ledgers/{name}/.keep", "").parent
         cards = self.contrun.project / "cards"
         env = {"LEDGER": str(ledger), "CARDS": str(cards), "SEED": name, "STEPS": steps}
-        env |= {"TRAITS": " ".join(traits), "SAVES": "/opt/exp" if commit else "exp"}
+        env |= {"TRAITS": " ".join(traits), "SAVES": saves, "KEEPSAKES": " ".join(keepsakes)}
         keys = {"runtime": "host"} if runtime == "host" else {"volumes": [f"{ledger}:{ledger}"]}
         if runtime == "docker":
-            keys["volumes"].append(f"{cards}:{cards}:ro")
+            keys["volumes"] += [f"{cards}:{cards}:ro", *[f"{top}:{top}"] * shared]
         self.contrun.spec(
             name,
             command="/usr/bin/python3 -S trainer.py; exit $?",
@@ -111,13 +133,18 @@ class Scene:
             gpus=gpus,
             stop={"grace": "5s"},
             watchdog={"patience": f"{WATCHDOG_PATIENCE}s"},
-            checkpoint={"every": "6s", "commit": True} if commit else {"every": "2s", "paths": ["exp"]},
+            checkpoint={"every": "6s", "commit": True} if commit else {"every": "2s", "paths": [top]},
             resume={"delay": "0.2s"},
             **keys,
             **({"user": "root"} if commit else {}),
         )
-        self.trainers.append(Trainer(name, runtime, commit, gpus, traits, steps, ledger))
-        return self.trainers[-1]
+        trainer = Trainer(name, runtime, commit, gpus, traits, steps, ledger, saves)
+        if shared:
+            theirs = f"{top}/neighbour-{_random_name(dice)}".replace("*", "{}")
+            argv = ["/usr/bin/python3", "-S", "code/neighbour.py", theirs, str(ledger / ".done")]
+            trainer.neighbour = self.contrun.spawn(argv)
+        self.trainers.append(trainer)
+        return trainer
 
     def write_down(self, text):
         self.diary.append(f"{time.strftime('%T', time.gmtime())}.{int(time.time() % 1 * 1000):03d} {text}")

@@ -151,7 +151,8 @@ class Storm:
                 runtime, commit, gpus = next(self._kinds)
                 traits = [one for one in ("atomic", "graceful", "stubborn") if self._dice.random() < 0.4]
                 traits += ["atomic"] * commit  # a commit can't leave a half-written save out
-                trainer = scene.add_trainer(runtime, commit, gpus, tuple(traits), self.steps)
+                traits += ["shared"] * (not commit and len(scene.trainers) % 4 < 2)
+                trainer = scene.add_trainer(runtime, commit, gpus, tuple(traits), self.steps, self.seed)
             if self._see_through(trainer):
                 with scene.once_free(trainer.name):
                     self._audit(trainer)
@@ -210,6 +211,9 @@ class Storm:
     def _audit(self, trainer):
         scene = self.scene
         audit.finished_run(scene, trainer)
+        audit.neighbour(scene, trainer)
+        while not audit.keepsakes(scene, trainer):
+            time.sleep(1)
         for entry in scene.info(trainer).checkpoints:
             while not audit.checkpoint(scene, trainer, entry):
                 time.sleep(1)

@@ -28,10 +28,11 @@ def test_every_invariant_holds_through_one_fault_of_each_kind(scene):
     assert len({one.kind for one in scene.disturbances}) == len(FAULTS)
     assert scene.tally["attempts: completed"] == len(scene.trainers) >= 4
     assert scene.tally["checkpoints restored"] >= 4
+    assert scene.tally["neighbours' files checked"] and scene.tally["files checked outside checkpoints"] >= 4
 
 
 def test_the_checks_catch_what_is_broken_on_purpose(scene):
-    contrun, trainer = scene.contrun, scene.add_trainer("host", False, 1, (), steps=15)
+    contrun, trainer = scene.contrun, scene.add_trainer("host", False, 1, ("shared",), steps=15)
     trainer.run = contrun.up(f"{trainer.name}.yaml")
     contrun.wait(trainer.run)
     run, entry = scene.home.run(trainer.run), scene.info(trainer).checkpoints[-1]
@@ -39,6 +40,7 @@ def test_the_checks_catch_what_is_broken_on_purpose(scene):
     def broken_rules():
         audit.finished_run(scene, trainer)
         audit.checkpoint(scene, trainer, entry)
+        audit.keepsakes(scene, trainer)
         audit.secrets(scene)
         audit.strangers(scene)
         return {rule for rule, _ in scene.violations}
@@ -46,7 +48,7 @@ def test_the_checks_catch_what_is_broken_on_purpose(scene):
     assert broken_rules() == set()
     # The same attempt again, twice at once, on its card.
     env = run.spec.env | {"CONTRUN_ATTEMPT": "1", "CUDA_VISIBLE_DEVICES": run.state().last.gpus[0]}
-    env |= {"STEPS": "10000", "SAVES": "elsewhere"}
+    env |= {"STEPS": "10000", "SAVES": "elsewhere/*.pt"}
     twins = [contrun.spawn([contrun.python, "code/trainer.py"], env=env) for _ in range(2)]
     eventually(lambda: len(trainer.notes(1, "from")) == 3 and len(trainer.notes(1, "said")) > 15)
     for twin in twins:
@@ -56,6 +58,8 @@ def test_the_checks_catch_what_is_broken_on_purpose(scene):
     shutil.copy(run.path / "private.json", run.work / "environment")
     os.kill(scene.stranger.pid, 9)
     scene.stranger.wait()
+    eventually(lambda: [path.unlink() for path in scene.contrun.project.glob("shared/*/neighbour-*/*")])
+    audit.neighbour(scene, trainer)
     assert broken_rules() == {
         "one start",
         "one live attempt",
@@ -65,4 +69,6 @@ def test_the_checks_catch_what_is_broken_on_purpose(scene):
         "checkpoints",
         "secrets",
         "strangers",
+        "neighbours",
+        "files are kept",
     }

@@ -4,6 +4,7 @@ It holds a lock for its run and one for each of its cards, so an overlap shows h
 SIGUSR1 makes it hang.
 """
 
+import contextlib
 import fcntl
 import glob
 import hashlib
@@ -35,7 +36,7 @@ def load(path):
 
 class Trainer:
     def __init__(self):
-        self.traits, self.folder = os.environ["TRAITS"].split(), os.environ["SAVES"]
+        self.traits, self.pattern = os.environ["TRAITS"].split(), os.environ["SAVES"]
         self.signals, self.lines = set(), 0
         path = f"{os.environ['LEDGER']}/{os.environ['CONTRUN_ATTEMPT']}"
         self.ledger = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
@@ -56,10 +57,10 @@ class Trainer:
             self.note("overlap", path)
 
     def saves(self):
-        return sorted(glob.glob(f"{self.folder}/checkpoint-*.pt"))
+        return sorted(glob.glob(self.pattern))
 
     def save(self, step, weights):
-        path = f"{self.folder}/checkpoint-{step:05d}.pt"
+        path = self.pattern.replace("*", f"{step:05d}")
         if os.path.exists(path):
             return
         target = f"{path}.tmp" if "atomic" in self.traits else path
@@ -79,6 +80,16 @@ class Trainer:
         for old in self.saves()[:-2]:
             os.unlink(old)
 
+    def leave_keepsakes(self):
+        """Files that no spec mentions. Each attempt writes over the last one's, or lacks them."""
+        for path in os.environ["KEEPSAKES"].split():
+            text = os.urandom(8).hex()
+            with contextlib.suppress(OSError):  # a full disk
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "w") as file:
+                    file.write(text)
+                self.note("left", f"{text} {path}")
+
     def run(self):
         for number in (signal.SIGUSR1, *([signal.SIGTERM] if "graceful" in self.traits else [])):
             signal.signal(number, lambda number, _: self.signals.add(number))
@@ -88,7 +99,8 @@ class Trainer:
         for card in set(cards.split(",")) - {"", "void"}:
             self.note("card", card)
             self.hold(f"{os.environ['CARDS']}/{card}")
-        os.makedirs(self.folder, exist_ok=True)
+        os.makedirs(os.path.dirname(self.pattern), exist_ok=True)
+        self.leave_keepsakes()
         step, weights = load(self.saves()[-1]) if self.saves() else (0, os.environ["SEED"])
         self.note("from", step)
         while step < int(os.environ["STEPS"]):
