@@ -29,16 +29,22 @@ def held(contrun, **keys):
     return run
 
 
-@pytest.mark.parametrize("how", ["stop", "kill"])
-def test_an_engine_restart_is_resumed_even_if_the_job_exits_with_0(own, how):
+def test_an_engine_that_freezes_lets_a_stop_through_and_one_that_restarts_has_the_job_resumed(own):
     contrun = own()
     run = held(contrun)
-    getattr(contrun.engine, how)()
-    assert contrun.inspect(run)["state"] == "running"
-    contrun.engine.start()
-    assert causes(assert_undisturbed(contrun, run)) == ["engine_restart", "completed"]
-    assert "saved on TERM\nfrom 22" in contrun.logs(run)
-    assert contrun.containers() == []
+    with contrun.engine.frozen():
+        contrun("stop", run, "--no-wait")
+        contrun.wait_for_log(run, "saved on TERM")
+    assert contrun.wait(run, code=None)["state"] == "stopped"
+
+    for interrupt in (contrun.engine.stop, contrun.engine.kill):
+        run = held(contrun, command="python3 train.py | tee -a log")
+        interrupt()
+        assert contrun.inspect(run)["state"] == "running"
+        contrun.engine.start()
+        assert causes(assert_undisturbed(contrun, run)) == ["engine_restart", "completed"]
+        assert "saved on TERM\nfrom 22" in contrun.logs(run)  # it exited with 0, and is resumed all the same
+        assert contrun.containers() == []
 
 
 def test_with_live_restore_the_job_goes_on_and_may_end_while_the_engine_is_down(own):
@@ -52,15 +58,6 @@ def test_with_live_restore_the_job_goes_on_and_may_end_while_the_engine_is_down(
     contrun.engine.start()
     assert causes(assert_undisturbed(contrun, run)) == ["completed"]
     assert contrun.containers() == []
-
-
-def test_a_stop_reaches_the_job_while_the_engine_is_frozen(own):
-    contrun = own()
-    run = held(contrun)
-    with contrun.engine.frozen():
-        contrun("stop", run, "--no-wait")
-        contrun.wait_for_log(run, "saved on TERM")
-    assert contrun.wait(run, code=None)["state"] == "stopped"
 
 
 @pytest.mark.parametrize("action", ["stop", "kill", "remove"])
