@@ -34,15 +34,18 @@ class Death:
 def without_dumps(lines: Sequence[str]) -> tuple[list[str], Death | None]:
     """The lines that aren't the fault handler's, and the last crash that it reported."""
     kept: list[str] = []
-    death, current = None, False
+    death, wanted, crashed = None, False, False
     for whole in filter(None, _SPLIT.sub(r"\2\n\1\3\n", "\n".join(lines)).split("\n")):
         line = split_rank(whole)[1]
         if fatal := _FATAL.match(line):
             death = Death(_SIGNALS.get(fatal[1][0], Signals.SIGFPE), at=len(kept))
+            crashed = False
         elif death and (thread := _THREAD.search(line)):
-            current = thread[1] != "Thread" and not death.frames
+            # If a library's own thread crashed, none is current, and the main one comes last.
+            wanted, crashed = not crashed, crashed or thread[1] != "Thread"
+            death = replace(death, frames=()) if wanted else death
         elif death and (frame := _FRAME.search(line)):
-            death = replace(death, frames=(*death.frames, frame_of(frame))) if current else death
+            death = replace(death, frames=(*death.frames, frame_of(frame))) if wanted else death
         elif not (death and death.at == len(kept) and _REST.match(line)):
             kept.append(whole)
     return kept, death

@@ -26,7 +26,8 @@ def from_evidence(evidence: Evidence) -> Iterator[str]:
         yield f"No progress for {format_duration(evidence.quiet)}{idle} (the limit was {allowed})."
     yield from (_gpu(gpu) for gpu in evidence.gpus[:4])
     yield from evidence.xids[-2:]
-    yield from (f"Not seen: {gap}." for gap in evidence.gaps[:2])
+    gaps = [gap for gap in evidence.gaps if not gap.startswith("the native stack")]  # only an extra
+    yield from (f"Not seen: {gap}." for gap in gaps[:2])
 
 
 def from_observed(cause: Cause, seen: Observed) -> Iterator[str]:

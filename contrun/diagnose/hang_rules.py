@@ -3,16 +3,12 @@
 import re
 
 from contrun.diagnose import messages as m
-from contrun.diagnose.rule import FIX, PROMPT_ADVICE, UNRESOLVED_ADVICE, Rule
+from contrun.diagnose.rule import FIX, PROMPT_ADVICE, SAME_CALLS, UNRESOLVED_ADVICE, Rule
 from contrun.watch import ranks, startup
 from contrun.watch.details import QUEUE_GET
 
 _FALSE_ALARM = "If that wait is normal for this job: {resume} --set watchdog.patience={more_patience}"
 _WAITING = ("hung{at}{where}, {waiting}{beside}", "hung{at}{where}{beside}")
-_SAME_CALLS = (
-    "All ranks must make the same collective calls in the same order, with the same shapes. A skipped batch, "
-    "uneven batch counts and work done only on rank 0 are the usual reasons."
-)
 
 # fmt: off
 HANG_RULES = (
@@ -95,11 +91,11 @@ HANG_RULES = (
          when=lambda f: not f.rank and (f.says(m.RENDEZVOUS) or f.stuck_in(startup.RENDEZVOUS))),
     Rule("collective", "hang", "hung", "yes",
          ("hung{at}{where}, in a collective call that the other ranks don't make{beside}",),
-         (_SAME_CALLS, FIX),
+         (SAME_CALLS, FIX),
          when=lambda f: f.rank and ranks.groups(f.processes)[0].in_collective),
     Rule("collective", "hang", "hung", "yes",
          ("hung{at}{where}, with its ranks waiting for each other in a collective call{beside}",),
-         (_SAME_CALLS,
+         (SAME_CALLS,
           "It hung before its first step, so the cards may not reach each other directly: "
           "{p2p_resume} --set env.NCCL_P2P_DISABLE=1"),
          when=lambda f: not f.rank and (f.tier == "collective" or f.stuck_in(r"distributed_c10d\.py|horovod/")

@@ -198,6 +198,7 @@ COLLECTIVE_TIMEOUT = _any(
     r"Watchdog caught collective operation timeout|Timed out initializing process group",
     r"Timed out after \d+ seconds waiting for clients|Timed out waiting \d+ms for (?:recv|send)",
 )
+COLLECTIVE_MISMATCH = r"op\.preamble\.length <= op\.nbytes|Detected mismatch between collectives on ranks"
 RENDEZVOUS = r"Waiting in store based barrier|still waiting for response from worker"
 PORT_TAKEN = r"[Aa]ddress already in use|EADDRINUSE"
 NCCL = r"NCCL error|nccl(?:System|Internal|UnhandledCuda|InvalidUsage)Error|NCCL operation .* failed"
@@ -213,11 +214,11 @@ PIDS = _any(
     r"can't start new thread|pthread_create\S* failed|Thread creation failed",
     r"fork: (?:retry: )?Resource temporarily unavailable|[Cc]an(?:'t|not) fork",
 )
-NATIVE = _any(
+LAST_WORDS = _any(
     r"^(?:ERROR|ASSERTION_FAILED) \(",  # Kaldi
     r"^F\d{4} |: F [\w/.-]+:\d+\]|^\s+what\(\):  (?!kaldi::|$)",
-    r"^Fatal Python error|Segmentation fault|\bSIGSEGV\b",
 )
+NATIVE = _any(LAST_WORDS, r"^Fatal Python error|Segmentation fault|\bSIGSEGV\b")
 
 FINISHED = _any(
     r"(?i:^[^a-z\n]*(?:info\W+)?(?:all )?(?:done|finished|completed?)\W*$)",

@@ -22,6 +22,10 @@ PROMPT_ADVICE = (
     "A job has no keyboard. Give the answer with a flag, or pipe it in: `yes | COMMAND`.",
     FIX,
 )
+SAME_CALLS = (
+    "All ranks must make the same collective calls in the same order, with the same shapes. A skipped batch, "
+    "uneven batch counts and work done only on rank 0 are the usual reasons."
+)
 UNRESOLVED_ADVICE = (
     "With `network: none` only localhost resolves, and not {offline_host}.",
     "On one machine, give torchrun --master_addr 127.0.0.1, or set MASTER_ADDR to that, in place of "

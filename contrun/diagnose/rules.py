@@ -5,7 +5,7 @@ from signal import SIGBUS, SIGHUP, SIGILL, SIGINT, SIGKILL, SIGTERM
 
 from contrun.diagnose import messages as m
 from contrun.diagnose.hang_rules import HANG_RULES
-from contrun.diagnose.rule import FIX, PROMPT_ADVICE, UNRESOLVED_ADVICE, Rule
+from contrun.diagnose.rule import FIX, PROMPT_ADVICE, SAME_CALLS, UNRESOLVED_ADVICE, Rule
 
 _MORE_MEMORY = "Go on with more memory: {resume} --set resources.memory={more_memory}"
 _MORE_SHM = "Go on with more shared memory: {resume} --set resources.shm={more_shm}"
@@ -148,7 +148,7 @@ RULES = (
          ("lost a worker to SIGKILL{at}, most likely for lack of memory",),
          _OOM_ADVICE, log=m.WORKER_KILLED),
     Rule("oom_likely", "oom", "failed", "yes",
-         ("was killed with SIGKILL (code {side_code}){at}, most likely for lack of memory",),
+         ("was killed with SIGKILL{closing}{at}, most likely for lack of memory",),
          (*_OOM_ADVICE[:2], "To use less, run fewer jobs at once, as with a smaller --nj."),
          when=lambda f: f.side_code == 128 + SIGKILL),
 
@@ -305,6 +305,9 @@ RULES = (
     Rule("network", "error", "failed", "later",
          ("could not resolve the host name {host}{at}{where}",),
          UNRESOLVED_ADVICE, when=lambda f: f.unresolved),
+    Rule("collective_mismatch", "error", "failed", "yes",
+         ("failed{at}{where}, in a collective call that differs from the other ranks'",),
+         (SAME_CALLS, FIX), log=m.COLLECTIVE_MISMATCH),
     Rule("port_taken", "error", "failed", "later",
          ("could not listen on a port that is in use: {line}",),
          ("Give each run its own port, such as --master-port for torchrun.",),
@@ -348,10 +351,12 @@ RULES = (
          ("died of {signal}{at}{where}: {native}", "died of {signal}{at}{where}"),
          _CRASH_ADVICE, when=lambda f: f.signal and not f.uncaught),
     Rule("signal", "error", "failed", "yes",
-         ("died of {worker_signal} (code {side_code}){at}{where}", "died of {worker_signal}{at}{where}"),
+         ("died of {worker_signal}{closing}{at}{where}: {native}",
+          "died of {worker_signal}{closing}{at}{where}"),
          _CRASH_ADVICE, when=lambda f: f.worker_signal and (f.rank or f.side_log)),
     Rule("signal", "error", "failed", "yes",
-         ("lost a process to {worker_signal}{at}{where}",),
+         ("lost a process to {worker_signal}{at}{where}: {native}",
+          "lost a process to {worker_signal}{at}{where}"),
          _CRASH_ADVICE, when=lambda f: f.worker_signal),
     Rule("exception", "error", "failed", "yes",
          ("failed{at}{where}: {error}",),

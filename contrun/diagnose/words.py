@@ -42,7 +42,7 @@ def words(facts: Facts) -> dict[str, str]:
         "code": facts.fatal_code is not None and str(facts.fatal_code),
         "signal": facts.signal and facts.signal.name,
         "worker_signal": facts.worker_signal and facts.worker_signal.name,
-        "side_code": facts.side_code,
+        "closing": f" (code {facts.side_code})" if facts.side_code else "",
         "quiet": evidence and evidence.quiet and format_duration(evidence.quiet),
         "file": disk_wait and disk_wait.wait and disk_wait.wait.target,
         "time": facts.spec.resources.time and format_duration(facts.spec.resources.time),
@@ -52,7 +52,7 @@ def words(facts: Facts) -> dict[str, str]:
         "cards": ", ".join(dict.fromkeys(facts.cards)),
         "node": facts.lost_node,
         "mount": facts.mount,
-        "native": matching_line(messages.NATIVE, facts),
+        "native": matching_line(messages.LAST_WORDS, facts),
         "lost_gpu": facts.lost_gpu,
         "nan_at": f" from step {seen.nan_step}" if seen.nan_step is not None else "",
         "loss": seen.loss is not None and f"{seen.loss:g}",
@@ -61,7 +61,7 @@ def words(facts: Facts) -> dict[str, str]:
         **_memory_words(facts),
         **_culprit_words(facts),
     }
-    optional = ("at", "comma_at", "where", "nan_at", "who", "beside")
+    optional = ("at", "comma_at", "where", "nan_at", "who", "beside", "closing")
     return {name: str(value) for name, value in found.items() if value or name in optional}
 
 

@@ -237,6 +237,14 @@ def test_a_crash_has_the_line_of_the_thread_that_crashed():
     assert outcome(STEPS + dump() + "see above", 1).summary == "lost a process to SIGSEGV in train.py:21"
 
 
+def test_a_crash_in_a_librarys_own_thread_has_its_message_and_the_main_threads_line():
+    aborted = dump("Aborted").replace("Current thread", "Thread")
+    found = outcome(f"{STEPS}  what():  no such kernel\n{aborted}", 134)
+    assert found.summary == "died of SIGABRT in train.py:21: what(): no such kernel"
+    gloo = "  what():  [enforce fail at pair.cc:456] op.preamble.length <= op.nbytes. 12 vs 4\n"
+    assert outcome(STEPS + gloo + aborted, 134).rule == "collective_mismatch"
+
+
 def test_a_fault_handlers_dump_changes_no_other_diagnosis():
     assert outcome(STEPS + dump() + MORE_STEPS, 3).rule == "unknown"
     assert outcome(STEPS + dump(), 137).detail["frame"] is None
