@@ -121,9 +121,11 @@ class Scene:
         cards = self.contrun.project / "cards"
         env = {"LEDGER": str(ledger), "CARDS": str(cards), "SEED": name, "STEPS": steps}
         env |= {"TRAITS": " ".join(traits), "SAVES": saves, "KEEPSAKES": " ".join(keepsakes)}
-        keys = {"runtime": "host"} if runtime == "host" else {"volumes": [f"{ledger}:{ledger}"]}
-        if runtime == "docker":
-            keys["volumes"] += [f"{cards}:{cards}:ro", *[f"{top}:{top}"] * shared]
+        keys = {"volumes": [f"{top}:{top}"] * shared}
+        if runtime == "host":
+            keys["runtime"] = "host"
+        else:
+            keys["volumes"] += [f"{ledger}:{ledger}", f"{cards}:{cards}:ro"]
         self.contrun.spec(
             name,
             command="/usr/bin/python3 -S trainer.py; exit $?",
