@@ -2,6 +2,7 @@
 
 import ast
 import re
+from typing import get_args
 
 import click
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from contrun.cli import SECTIONS, cli
 from contrun.spec.findings import Findings
 from contrun.spec.load import load_file
+from contrun.store.outcome import Cause
 from tests.project import manual
 from tests.rig.system import REPO
 
@@ -112,7 +114,8 @@ def test_every_command_that_a_message_suggests_exists():
     mentions = [
         (path.name, text)
         for path in REPO.glob("contrun/**/*.py")
-        for text in re.findall(r"`(contrun [^`\n]+)`", path.read_text())
+        for line in re.findall(r"`(contrun [^`\n]+)`", path.read_text())
+        for text in re.split(r"; (?=contrun )", line)
     ]
     assert not failures(check_mention, mentions)
 
@@ -142,9 +145,29 @@ def test_help_has_an_example_that_parses(name, elsewhere):
         assert not failures(parse, [(name, call) for call in calls])
 
 
-def test_every_command_is_in_the_docs():
-    text = "".join(page.read_text() for page in manual.PAGES)
-    assert [name for name in COMMANDS if not re.search(rf"(`|contrun ){name}\b", text)] == []
+def test_the_reference_lists_each_command_with_its_options():
+    page = (REPO / "docs/commands.md").read_text()
+    entries = [" ".join(entry.split()) for entry in re.findall(r"^- `(.*(?:\n  .*)*)", page, re.M)]
+    for path, command in all_commands():
+        if not path:
+            continue
+        name = " ".join(path)
+        entry = next((one for one in entries if re.match(rf"{name}[ `]", one)), None)
+        assert entry, f"`{name}` is missing"
+        listed = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", entry))
+        options = [one for one in command.params if isinstance(one, click.Option) and not one.hidden]
+        assert [one.opts for one in options if not listed & set(one.opts)] == [], f"`{name}` has more options"
+        assert listed <= {flag for one in options for flag in one.opts}, f"`{name}` has fewer options"
+
+
+def test_every_cause_is_in_the_docs():
+    page = (REPO / "docs/endings.md").read_text()
+    assert [cause for cause in get_args(Cause) if f"`{cause}`" not in page] == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = {REPO / target for place, target in manual.links() if place.startswith("README.md:")}
+    assert set(REPO.glob("docs/*.md")) - linked == set()
 
 
 def test_no_page_holds_a_placeholder():
