@@ -1,13 +1,13 @@
 """Prints, as Markdown, what a snapshot costs and how soon a crashed job runs again."""
 
 import argparse
-import json
 import os
 import shutil
 import statistics
 import subprocess
 import time
 
+from contrun.store import events
 from contrun.store.home import Home
 from tests.rig.driver import Contrun
 from tests.rig.engine import Engine
@@ -104,9 +104,9 @@ def rewrite(folder, count, size):
 def timed_snapshot(contrun, run):
     """From the first look at the files until the durable checkpoint is journalled."""
     checkpoint = contrun("checkpoint", run).stdout.strip()
-    event = Home(contrun.home).run(run).state().latest("checkpoint")
-    assert event["id"] == checkpoint and time.time() - event["at"] < SETTLED, json.dumps(event)
-    return event["at"] - event["created"]
+    event = Home(contrun.home).run(run).state().latest(events.Checkpointed)
+    assert event.checkpoint.id == checkpoint and time.time() - event.at < SETTLED, event
+    return event.at - event.checkpoint.created
 
 
 def longest_stall(contrun, run):

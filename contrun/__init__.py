@@ -2,12 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
+from contrun.base.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from contrun.api.client import Client
     from contrun.api.info import AttemptInfo, CheckpointInfo, Progress, RunInfo
     from contrun.errors import ContrunError, UsageError
 
-__version__ = "0.1.0"
+
 __all__ = ["AttemptInfo", "CheckpointInfo", "Client", "ContrunError", "Progress", "RunInfo", "UsageError"]
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from benchmarks.hangs.cases import Case
-from contrun.runtime.job import job_of
+from contrun.runtime.registry import job_of
 from contrun.store.home import Home
 from contrun.store.log import Log
 from tests.rig import images

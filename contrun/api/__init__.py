@@ -2,8 +2,8 @@
 
 import os
 
+from contrun.scheduler.registry import revive
 from contrun.store.home import Home
-from contrun.supervise.spawn import revive
 
 
 def open_home(path: str | os.PathLike[str] | None = None) -> Home:

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from contrun.machine import host_name
+from contrun.base.machine import host_name
+from contrun.base.units import format_time
+from contrun.diagnose.status import time_left, waiting_reason
+from contrun.scheduler.registry import scheduler_for
 from contrun.store.outcome import Cause, State
 from contrun.store.run import Run
 from contrun.store.state import Attempt, RunState
-from contrun.units import format_time
 
 
 @dataclass(frozen=True)
@@ -83,39 +85,14 @@ def describe(runs: Iterable[Run]) -> list[RunInfo]:
     return found
 
 
-def waiting_reason(run: Run, state: RunState, queue: Mapping[str, Any] | None = None) -> str:
-    """Why a queued run waits, or "" while that is still being decided."""
-    if state.gpus is not None or state.finished:
-        return ""
-    reason = (run.home.queue(run.scheduler) if queue is None else queue).get(run.id, "")
-    return (
-        "preparing its image"
-        if not state.prepared and not (run.on_slurm and not state.latest("slurm"))
-        else reason
-    )
-
-
-def _is_requeued(run: Run, state: RunState, queue: Mapping[str, Any]) -> bool:
-    """Whether Slurm has taken the job back from a node that was lost before it could say so."""
-    return run.id in queue and run.home.queue_file(run.scheduler).stat().st_mtime > state.events[-1]["at"] + 2
-
-
-def _slurm_job(run: Run, state: RunState) -> str | None:
-    if not run.on_slurm:
-        return None
-    from contrun.cluster import tickets
-
-    ticket = tickets.read(run)
-    return (ticket and ticket.job) or (state.latest("slurm") or {}).get("job")
-
-
 def _describe(run: Run, state: RunState, queue: Mapping[str, Any]) -> RunInfo:
     record, supervisor = run.record, state.supervisor
     if supervisor and state.supervisor_host == host_name() and not supervisor.alive():
         supervisor = None
     reason = (waiting_reason(run, state, queue) if state.state == "queued" else "") or state.reason
     reason = (not state.finished and state.warnings.get("waiting")) or reason
-    if run.on_slurm and state.gpus is not None and _is_requeued(run, state, queue):
+    scheduled = scheduler_for(run.on_cluster).describe(run, state, queue)
+    if scheduled.requeued:
         state.state, state.gpus, supervisor, reason = "queued", None, None, queue[run.id]
     return RunInfo(
         id=run.id,
@@ -139,7 +116,7 @@ def _describe(run: Run, state: RunState, queue: Mapping[str, Any]) -> RunInfo:
         host=state.last.host if state.last else record.host,
         runtime=record.spec["runtime"],
         image=state.image,
-        slurm_job=_slurm_job(run, state),
+        slurm_job=scheduled.job,
     )
 
 
@@ -159,12 +136,6 @@ def _attempt(attempt: Attempt) -> AttemptInfo:
         resumed_from=attempt.resumed_from,
         host=attempt.host,
     )
-
-
-def time_left(live: Mapping[str, Any], state: RunState) -> float | None:
-    """Seconds at the present pace. A job that has stopped moving has none."""
-    moving = state.state == "running" and not state.warnings.keys() & {"hang", "quiet", "paused"}
-    return live.get("eta") if moving else None
 
 
 def _progress(live: Mapping[str, Any], state: RunState) -> Progress:

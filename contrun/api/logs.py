@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from contrun.api.info import waiting_reason
 from contrun.api.tracking import Tracker
+from contrun.base.machine import host_name
+from contrun.base.units import format_size, format_time
+from contrun.diagnose.status import waiting_reason
 from contrun.errors import ContrunError
-from contrun.machine import host_name
+from contrun.store import events
 from contrun.store.log import Gap, Log, Times
 from contrun.store.run import Run
 from contrun.store.state import Attempt, RunState
-from contrun.units import format_size, format_time
 
 POLL = 0.025
 
@@ -50,7 +51,7 @@ class Preparation:
 def closing_warnings(state: RunState) -> list[str]:
     """The warnings that came with the run's end, which a plain "succeeded" would hide."""
     last = state.last
-    recent = {one.get("key") for one in state.events if last and last.ended and one["at"] >= last.ended}
+    recent = {one.key for one in state.every(events.Warned) if last and last.ended and one.at >= last.ended}
     return [text for key, text in state.warnings.items() if key in recent]
 
 

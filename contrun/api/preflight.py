@@ -2,27 +2,17 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from contrun.deadline import Background
+from contrun.base.deadline import Background
 from contrun.errors import ContrunError
-from contrun.runtime import engine
+from contrun.runtime.protocol import Checked
+from contrun.runtime.registry import runtime_of
+from contrun.scheduler.registry import scheduler_for
 from contrun.spec.model import Spec
 from contrun.store.home import Home
 from contrun.store.run import Run
-
-if TYPE_CHECKING:
-    from contrun.runtime.image import Image
-
-
-@dataclass
-class Checked:
-    endpoint: str | None = None
-    images: "dict[str, Image | None]" = field(default_factory=dict)  # by the name or id that was asked for
-    warnings: list[str] = field(default_factory=list)
 
 
 def _distinct(specs: Sequence[Spec]) -> list[Spec]:
@@ -34,50 +24,12 @@ def check(
     home: Home, specs: Sequence[Spec], image_id: str | None = None, endpoint: str | None = None
 ) -> Checked:
     """Raise what would keep these specs from running here. `image_id` stands in for their own image."""
-    from contrun.supervise.admission import refuse_impossible
-
-    checked, specs, reading = Checked(), _distinct(specs), None
-    first = specs[0]
-    if first.gpus.wanted and not first.slurm:
-        from contrun.gpu import probe
-
-        reading = Background("NVML", lambda: probe.read(5))
-    if first.slurm:
-        from contrun.cluster import batch
-
-        checked.warnings += batch.check(first)
-    if first.runtime == "host":
-        from contrun.runtime.host import check_host
-
-        checked.warnings += [text for spec in specs for text in check_host(spec)]
-    elif not first.slurm:
-        _check_docker(home, specs, image_id, endpoint, checked)
-    for spec in specs:
-        refuse_impossible(spec, reading.result(None) if reading else None)
-    checked.warnings = list(dict.fromkeys(checked.warnings))
+    specs = _distinct(specs)
+    scheduler = scheduler_for(specs[0].on_cluster)
+    scheduling = Background("the scheduler's check", lambda: scheduler.check(specs))
+    checked = runtime_of(specs[0]).check(home, specs, image_id, endpoint)
+    checked.warnings = list(dict.fromkeys([*scheduling.result(None), *checked.warnings]))
     return checked
-
-
-def ready_image(spec: Spec, image_id: str | None) -> str | None:
-    """The image to run as it is, if the engine has it; None where one must be made first."""
-    return image_id or (None if spec.build or spec.setup else spec.image)
-
-
-def _check_docker(
-    home: Home, specs: Sequence[Spec], image_id: str | None, endpoint: str | None, checked: Checked
-) -> None:
-    from contrun.runtime import image, refusals, request
-
-    checked.endpoint = endpoint = endpoint or engine.find_endpoint()
-    engine.check_reachable(endpoint)
-    for spec in specs:
-        if spec.gpus.wanted or spec.resources.cpus or spec.resources.memory or spec.resources.pids:
-            checked.warnings += refusals.check_engine(spec, *engine.describe(endpoint))
-        name = ready_image(spec, image_id)
-        if name and name not in checked.images:
-            checked.images[name] = image.find(home, endpoint, name, for_gpus=spec.gpus.wanted)
-        if found := checked.images.get(name or ""):
-            checked.warnings += request.check_shell(spec, found)
 
 
 def refuse_missing_folders(run: Run, spec: Spec, for_code: str = "put it there") -> None:

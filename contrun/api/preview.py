@@ -6,17 +6,15 @@ from typing import Any
 
 from contrun.api import preflight
 from contrun.api.submit import dependencies, draft_record
-from contrun.records import to_data
-from contrun.runtime import engine, environment
-from contrun.runtime.account import account
-from contrun.runtime.image import Image
-from contrun.runtime.job import Launch
-from contrun.runtime.request import container_request, entrypoint
+from contrun.base.records import to_data
+from contrun.notify import announce
+from contrun.runtime.protocol import Checked
+from contrun.runtime.registry import runtime_of
+from contrun.scheduler.registry import scheduler_for
 from contrun.spec.model import Plan, Spec
 from contrun.store.home import Home
 from contrun.store.run import Private, Run
 from contrun.store.state import Attempt
-from contrun.views import notify
 
 
 class _Draft(Run):
@@ -28,7 +26,7 @@ class _Draft(Run):
 
 def preview(home: Home, plan: Plan) -> tuple[list[dict[str, Any]], list[str]]:
     """The first attempt of each run, and the warnings. Ids and cards are placeholders."""
-    notify.check(plan.notify)
+    announce.check(plan.notify)
     checked = preflight.check(home, plan.specs)
     template = replace(
         draft_record(plan, "SUBMISSION", checked.endpoint), id="RUN", after=dependencies(home, plan.specs[0])
@@ -45,29 +43,13 @@ def preview(home: Home, plan: Plan) -> tuple[list[dict[str, Any]], list[str]]:
     return found, [*plan.warnings, *checked.warnings]
 
 
-def batch_preview(home: Home, plan: Plan) -> str:
-    """The script that sbatch would get. It needs no Slurm on this host."""
-    from contrun.cluster import batch, script
-
+def script_preview(home: Home, plan: Plan) -> str | None:
+    """What a cluster's scheduler would get. None for a plan that runs here."""
     spec = plan.specs[0]
-    script.check(spec)
-    run_ids = [f"RUN{index}" for index in range(len(plan.specs))] if len(plan.specs) > 1 else ["RUN"]
-    return script.batch_script(home.path, spec, run_ids, batch.jobs_before(home, dependencies(home, spec)))
+    return scheduler_for(spec.on_cluster).script(home, plan, dependencies(home, spec))
 
 
-def _first_attempt(run: Run, spec: Spec, checked: preflight.Checked) -> dict[str, Any]:
+def _first_attempt(run: Run, spec: Spec, checked: Checked) -> dict[str, Any]:
     count = spec.gpus.count or int(spec.gpus.all)
     attempt = Attempt(1, time.time(), "", "", gpus=tuple(f"GPU-<granted {n + 1}>" for n in range(count)))
-    if spec.runtime == "host":
-        from contrun.runtime.host import host_workdir
-
-        process = {"cwd": str(host_workdir(run)), "env": environment.on_host(run, attempt)}
-        return {"command": spec.command, "process": process}
-    image = checked.images.get(spec.image or "") or Image(spec.image or "<built>")
-    info, version = engine.describe(checked.endpoint)
-    who, podman = account(spec, image, engine.is_rootless(info)), bool(engine.podman_version(version))
-    return {
-        "entrypoint": entrypoint(spec, image),
-        "command": spec.command,
-        "container": container_request(run, attempt, Launch(spec.command), image, who, podman),
-    }
+    return runtime_of(spec).preview(run, attempt, checked)

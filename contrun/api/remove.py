@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from contrun.base.units import format_size
 from contrun.errors import ContrunError
-from contrun.runtime import engine, sidecar
+from contrun.runtime.registry import runtime_of
 from contrun.store.durable import names_in, read_json, remove_tree, write_json
 from contrun.store.home import NEWEST, Home
 from contrun.store.log import Log
 from contrun.store.run import Run
 from contrun.store.writer import Writer
-from contrun.units import format_size
 
 _COUNTED = 200_000
 
@@ -44,11 +44,13 @@ def results(run: Run) -> list[str]:
             lines += [f"{len(shown) - 8} more in {top.name}/"] if len(shown) > 8 else []
     if state.checkpoints:
         lines.append(f"its checkpoints: {', '.join(one.id for one in state.checkpoints)}")
-    from contrun.checkpoint import backup, container_files, shelf
+    from contrun.checkpoint.capture import backup
+    from contrun.checkpoint.container import container_files
+    from contrun.checkpoint.storage import catalog
 
     for one in state.attempts:
         if (folder := container_files.folder_of(run, one.number)).exists():
-            size = shelf.own_size([folder])
+            size = catalog.own_size([folder])
             lines.append(f"what attempt {one.number} wrote inside its container ({format_size(size)})")
     if backed_up := backup.numbers(run):
         lines.append(f"its files as attempts {', '.join(map(str, backed_up))} left them")
@@ -81,7 +83,7 @@ def remove(runs: Sequence[Run]) -> None:
         with Writer(run, seconds=10) as writer:
             if not writer.state.finished:
                 raise ContrunError(f"{run.label} was resumed meanwhile")
-            _remove_from_engine(writer)
+            runtime_of(run.spec).remove(run, writer.state)
             run.path.rename(home.trash(run.id))
             home.deactivate(run.id)
     for submission in submissions:
@@ -97,28 +99,6 @@ def remove(runs: Sequence[Run]) -> None:
             raise ContrunError(
                 f"can't delete {error.filename}: {error.strerror}", f"as root, `rm -r {trash}`"
             ) from error
-
-
-def _remove_from_engine(writer: Writer) -> None:
-    run, state = writer.run, writer.state
-    committed = bool(run.spec.checkpoint and run.spec.checkpoint.commit) or any(
-        one.kind == "commit" for one in state.checkpoints
-    )
-    kept = [attempt for attempt in state.attempts if attempt.kept]
-    if run.on_slurm or not (kept or (committed and state.attempts)):
-        return
-    if not run.owned_here:
-        raise ContrunError(
-            f"{run.label} has containers or images on {run.record.host}", "remove it from there"
-        )
-    from contrun.checkpoint.commits import remove_images
-    from contrun.runtime.job import job_of
-
-    engine.check_reachable(run.record.engine or engine.DEFAULT_ENDPOINT)
-    for attempt in kept:
-        job_of(run, attempt).remove()
-    sidecar.remove_abandoned(run.record.engine, run.home.path)  # or they would keep its images in use
-    remove_images(run)
 
 
 def _mend_names(home: Home, names: set[str]) -> None:

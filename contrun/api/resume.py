@@ -9,19 +9,19 @@ from typing import Any
 from contrun.api import preflight
 from contrun.api.freezing import freeze_code
 from contrun.api.submit import submitting
+from contrun.base.records import to_data
+from contrun.base.text import printable
+from contrun.base.units import format_duration
+from contrun.code.left_out import secret_files
 from contrun.errors import ContrunError, UsageError
-from contrun.records import to_data
-from contrun.spec.left_out import secret_files
+from contrun.scheduler.registry import scheduler_for
 from contrun.spec.model import Spec
+from contrun.store import events
 from contrun.store.create import new_id
 from contrun.store.durable import write_json
 from contrun.store.run import Run
 from contrun.store.state import RunState
 from contrun.store.writer import Writer
-from contrun.supervise.finish import finish
-from contrun.supervise.spawn import start_dispatcher
-from contrun.text import printable
-from contrun.units import format_duration
 
 
 def resume(
@@ -29,13 +29,13 @@ def resume(
 ) -> list[str]:
     """Returns notes and warnings for the user. A refusal changes nothing."""
     _refuse_state(run, run.state(), changed=bool(checkpoint or code or overrides))
-    with submitting(run.home), Writer(run, seconds=10, new_segment=run.on_slurm) as writer:
+    with submitting(run.home), Writer(run, seconds=10, new_segment=run.on_cluster) as writer:
         state = writer.state
         _refuse_state(run, state, changed=True)
         spec = _amended(run, overrides)
         _refuse_spent_time(run, spec, state)
         if checkpoint is not None:
-            from contrun.checkpoint.shelf import find
+            from contrun.checkpoint.storage.catalog import find
 
             checkpoint = find(run, state, checkpoint).id
         new_image = (spec.image, spec.build, spec.setup) != (run.spec.image, run.spec.build, run.spec.setup)
@@ -52,29 +52,26 @@ def resume(
             notes += moves_for(run, checkpoint)
         _renew_secrets(run, spec)
         if code:
-            writer.record("code", **_refreeze(run, spec, notes))
+            writer.record(events.CodeReplaced(**_refreeze(run, spec, notes)))
         if spec != run.spec:
             write_json(run.path / "spec.json", to_data(spec))
-            writer.record("amended", keys=[override.partition("=")[0] for override in overrides])
+            writer.record(events.Amended([override.partition("=")[0] for override in overrides]))
         if new_image:
-            writer.record("unprepared")
+            writer.record(events.Unprepared())
         for stale in (run.path / "requests").glob("*"):
             stale.unlink(missing_ok=True)
         run.home.activate([run.id])
-        writer.enter("queued", "resumed on request", reopened={"from": checkpoint})
-    if run.on_slurm:
-        _hand_to_slurm(run.home.run(run.id))
-    else:
-        run.home.poke(run)
-        start_dispatcher(run.home)
+        writer.change(events.Entered("queued", "resumed on request", reopened={"from": checkpoint}))
+    run.home.poke(run)
+    scheduler_for(run.on_cluster).submit([run.home.run(run.id)])
     return notes
 
 
 def moves_for(run: Run, checkpoint: str) -> list[str]:
     """What going back to a checkpoint would do to the run's files as they stand, for people."""
     from contrun.checkpoint.paths import shown
-    from contrun.checkpoint.resume import preview
-    from contrun.checkpoint.shelf import find
+    from contrun.checkpoint.recovery.resume import preview
+    from contrun.checkpoint.storage.catalog import find
 
     state = run.state()
     _refuse_state(run, state, changed=True)
@@ -91,17 +88,6 @@ def moves_for(run: Run, checkpoint: str) -> list[str]:
     return found if moved else [f"going back to {entry.id} moves no file of {run.label}", *found]
 
 
-def _hand_to_slurm(run: Run) -> None:
-    from contrun.cluster.batch import hand_over
-
-    try:
-        hand_over([run])
-    except ContrunError as error:
-        with Writer(run, new_segment=True) as writer:
-            finish(writer, "failed", str(error), "start_failed")
-        raise
-
-
 def _refuse_state(run: Run, state: RunState, changed: bool) -> None:
     if not state.finished:
         raise ContrunError(f"{run.label} is {state.state}", f"to restart it, first `contrun stop {run.id}`")
@@ -110,7 +96,7 @@ def _refuse_state(run: Run, state: RunState, changed: bool) -> None:
             f"{run.label} has succeeded",
             f"`contrun rerun {run.id}` repeats it; with --set, --from or --code, `resume` goes on",
         )
-    if not run.owned_here and not run.on_slurm:
+    if not run.owned_here and not run.on_cluster:
         raise ContrunError(
             f"{run.label} belongs to the host {run.record.host}",
             "resume it there, or move it with `contrun export` and `contrun import`",
@@ -127,7 +113,7 @@ def _amended(run: Run, overrides: Sequence[str]) -> Spec:
         "name": new.name != old.name,
         "runtime": new.runtime != old.runtime,
         "after": new.after != old.after,
-        "slurm": bool(new.slurm) != bool(old.slurm),
+        "slurm": new.on_cluster != old.on_cluster,
         "code": new.code != old.code and (not new.code or not old.code or new.code.live or old.code.live),
     }
     if key := next((key for key, changed in fixed.items() if changed), None):

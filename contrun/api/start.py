@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Sequence
 
-from contrun.api.info import waiting_reason
 from contrun.api.logs import Preparation
 from contrun.api.submit import Inherited, submit
 from contrun.api.tracking import Tracker
+from contrun.diagnose.status import awaits_node, waiting_reason
 from contrun.errors import ContrunError
+from contrun.scheduler.registry import scheduler_for
 from contrun.spec.model import Plan
 from contrun.store.home import Home
 from contrun.store.run import Run
@@ -89,11 +90,9 @@ def _await_start(runs: Sequence[Run], say: Say, fresh: bool) -> str:
             _refuse(runs, state, fresh)
         if state.finished or (mine and mine[-1].started and _ran(run, state)):
             return "started" if mine else f"{state.state}: {state.reason}"
-        if run.on_slurm and not state.latest("slurm"):
-            from contrun.cluster.login import refresh
-
-            refresh(run.home, age=1 if time.monotonic() - began < 10 else 5)
-        preparing = not state.prepared and (not run.on_slurm or bool(state.latest("slurm")))
+        if awaits_node(run, state):
+            scheduler_for(run.on_cluster).refresh(run.home, age=1 if time.monotonic() - began < 10 else 5)
+        preparing = not state.prepared and not awaits_node(run, state)
         reason = "" if preparing else waiting_reason(run, state)
         if reason or (reason := state.warnings.get("waiting", "")):
             return f"is queued: {reason}"

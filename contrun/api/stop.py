@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from contrun.api.tracking import wait
+from contrun.scheduler.registry import scheduler_for
 from contrun.store import requests
 from contrun.store.run import Run
 from contrun.store.state import RunState
-from contrun.supervise.spawn import start_dispatcher
 
 
 def request_stop(runs: Sequence[Run], grace: float | None = None) -> None:
@@ -21,12 +21,8 @@ def request_stop(runs: Sequence[Run], grace: float | None = None) -> None:
             requests.leave(run, "stop", None if grace is None else {"grace": grace})
         except OSError:  # on a full disk, the spec's own grace is better than no stop
             requests.leave(run, "stop")
-    if any(run.owned_here and not run.on_slurm for run in active):
-        start_dispatcher(active[0].home)
-    if any(run.on_slurm for run in active):
-        from contrun.cluster.login import refresh
-
-        refresh(active[0].home, age=0)  # cancels those that are pending
+    for on_cluster in {run.on_cluster for run in active}:
+        scheduler_for(on_cluster).cancel([run for run in active if run.on_cluster == on_cluster])
 
 
 def stop(

@@ -2,36 +2,30 @@
 
 import hashlib
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from contrun import __version__
 from contrun.api import preflight
 from contrun.api.freezing import freeze_plan
+from contrun.base.machine import caller_name, host_name
+from contrun.base.records import to_data
+from contrun.base.version import __version__
 from contrun.errors import ContrunError
-from contrun.machine import host_name
-from contrun.records import to_data
-from contrun.runtime.account import caller_name
+from contrun.notify import announce
+from contrun.runtime.environment import LOGIN_VARIABLE
+from contrun.runtime.protocol import Checked, ready_image
+from contrun.runtime.registry import runtime_of
+from contrun.scheduler.registry import scheduler_for
 from contrun.spec.model import Plan, Spec
 from contrun.store.create import create_runs, new_id, new_submission
 from contrun.store.durable import remove_tree
 from contrun.store.home import Home
 from contrun.store.locks import Lock
 from contrun.store.run import Private, Record, Run
-from contrun.store.writer import Writer
-from contrun.supervise.logout import Survival, survival
-from contrun.supervise.spawn import start_dispatcher
-from contrun.views import notify
-
-# What differs between two logins of one user, and so doesn't make a host job a different one.
-LOGIN_VARIABLE = re.compile(
-    r"(SSH|XDG|TERM|TMUX|DBUS|VSCODE|GPG|KRB5|MOTD|LC)_?\w*|_|(OLD)?PWD|SHLVL|STY|WINDOW\w*|DISPLAY|COLUMNS|LINES"
-)
 
 
 @dataclass(frozen=True)
@@ -54,20 +48,15 @@ class Submitted:
 
 
 def submit(home: Home, plan: Plan, inherited: Inherited | None = None) -> Submitted:
-    """Check, freeze and store a plan, and hand it to the dispatcher. A refusal leaves nothing behind."""
+    """Check, freeze and store a plan, and hand it to its scheduler. A refusal leaves nothing behind."""
     inherited = inherited or Inherited()
     home.create()
-    notify.check(plan.notify)
+    announce.check(plan.notify)
     checked = preflight.check(home, plan.specs, inherited.image)
     after = dependencies(home, plan.specs[0]) if inherited.after is None else inherited.after
-    on_slurm = plan.specs[0].slurm is not None
-    logout = Survival() if on_slurm else survival(change=True)
-    warnings = (
-        *plan.warnings,
-        *checked.warnings,
-        *([f"{logout.problem}; {logout.fix}"] if logout.problem else []),
-    )
-    notes = [logout.note] if logout.note else []
+    scheduler = scheduler_for(plan.specs[0].on_cluster)
+    at_logout, notes = scheduler.outlast_login()
+    warnings = (*plan.warnings, *checked.warnings, *at_logout)
     folder, runs = new_submission(home), []
     try:
         codes = freeze_plan(home, plan, folder, inherited.code, notes)
@@ -87,32 +76,15 @@ def submit(home: Home, plan: Plan, inherited: Inherited | None = None) -> Submit
     finally:
         if not runs and not home.submission(folder.name):
             remove_tree(folder)
-    if on_slurm:
-        _hand_to_slurm(runs)
-    else:
-        start_dispatcher(home)
-    for image in filter(None, checked.images.values()):
-        from contrun.repro.tags import keep
-
-        with suppress(ContrunError, OSError):
-            keep(home, checked.endpoint, image.id)
-    return Submitted(runs, False, tuple(notes), warnings)
-
-
-def _hand_to_slurm(runs: Sequence[Run]) -> None:
-    from contrun.api.remove import remove
-    from contrun.cluster.batch import hand_over
-    from contrun.supervise.finish import finish
-
     try:
-        hand_over(runs)
-    except ContrunError as error:
-        # If Slurm took the job after all, it finds no run and ends at once.
-        for run in runs:
-            with Writer(run, new_segment=True) as writer:
-                finish(writer, "failed", str(error), "start_failed")
+        scheduler.submit(runs)
+    except ContrunError:
+        from contrun.api.remove import remove
+
         remove(runs)
         raise
+    runtime_of(plan.specs[0]).keep_images(home, checked)
+    return Submitted(runs, False, tuple(notes), warnings)
 
 
 @contextmanager
@@ -158,10 +130,10 @@ def _record(
     index: int,
     spec: Spec,
     code: Mapping[str, Any] | None,
-    checked: preflight.Checked,
+    checked: Checked,
     image_id: str | None,
 ) -> Record:
-    image = checked.images.get(preflight.ready_image(spec, image_id) or "")
+    image = checked.images.get(ready_image(spec, image_id) or "")
     return replace(
         template,
         id=new_id(),

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 
 from contrun.errors import ContrunError
+from contrun.scheduler.registry import revive
 from contrun.store import journal
 from contrun.store.run import Run
 from contrun.store.state import RunState
-from contrun.supervise.spawn import revive
 
 _REVIVE_SECONDS = 2.0
 

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from contrun.checkpoint.tree import Tree
+from contrun.base.tree import Tree, is_under
 from contrun.runtime import folders
-from contrun.spec.layout import is_under
 from contrun.spec.model import WORK, Spec, Volume
 from contrun.store.run import Run
 
@@ -23,9 +22,10 @@ def host_folders(spec: Spec, work: Path) -> list[Path]:
 
 def workdir(run: Run, image: str | None) -> str:
     spec = run.spec
-    if spec.workdir or spec.code or spec.runtime == "host" or not image:
+    if spec.workdir or spec.code or not image:
         return folders.workdir(spec)
-    from contrun.runtime.image import find, remembered
+    from contrun.runtime.docker.image import find
+    from contrun.runtime.image import remembered
 
     found = remembered(run.home, image) or find(run.home, run.record.engine, image)
     return folders.workdir(spec, found.workdir if found else None)
@@ -69,7 +69,7 @@ def _tree(spec: Spec, volumes: Sequence[Volume], paths: Sequence[str], read_only
     roots = []
     for path in (*paths, *(point for point in by_point if any(is_under(point, one) for one in paths))):
         point = max((point for point in by_point if is_under(path, point)), key=len, default=None)
-        if point is None and spec.runtime == "host":
+        if point is None and not spec.capabilities.isolates:
             point = path
             by_point[point] = Volume(path, path)
         if point and not by_point[point].named and (read_only or not by_point[point].read_only):

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from contrun import __version__
+from contrun.base.version import __version__
 from contrun.errors import ContrunError
 
 SECTIONS = {

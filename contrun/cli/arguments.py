@@ -34,7 +34,7 @@ def parse_duration_option(
     _context: click.Context, _parameter: click.Parameter, text: str | None
 ) -> float | None:
     """A click callback for `90s` or `1h30m`."""
-    from contrun.units import parse_duration
+    from contrun.base.units import parse_duration
 
     try:
         return None if text is None else parse_duration(text)

@@ -3,13 +3,12 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from contrun.base.text import printable
 from contrun.errors import ContrunError
-from contrun.text import printable
 
 
 def colour_allowed() -> bool:
@@ -26,13 +25,6 @@ def warn(text: str) -> None:
 
 def print_json(data: Any) -> None:
     click.echo(json.dumps(data, indent=2))
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Aligned lines, the header first."""
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def confirm(question: str, yes: bool) -> None:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from contrun.scheduler.local.spawn import start_dispatcher
 from contrun.store.home import Home
-from contrun.supervise.spawn import start_dispatcher
 
 if TYPE_CHECKING:
     from contrun.spec.model import Plan
@@ -24,14 +24,12 @@ def start_plan(home: Home, plan: "Plan", follow: bool, slurm: bool, dry_run: boo
 
     if slurm:
         plan = replace(plan, specs=tuple(replace(spec, slurm=spec.slurm or Slurm()) for spec in plan.specs))
-    if dry_run and plan.specs[0].slurm:
-        from contrun.api.preview import batch_preview
-
-        click.echo(batch_preview(home, plan), nl=False)
-        return
     if dry_run:
-        from contrun.api.preview import preview
+        from contrun.api.preview import preview, script_preview
 
+        if script := script_preview(home, plan):
+            click.echo(script, nl=False)
+            return
         requests, warnings = preview(home, plan)
         for text in warnings:
             warn(text)

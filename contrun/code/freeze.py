@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from contrun.checkpoint import copying
+from contrun.base import copying
+from contrun.base.deadline import Background, within
 from contrun.code.trees import Copied, contents, copy_tree, staging
-from contrun.deadline import Background, within
 from contrun.errors import NoAnswer
 from contrun.store.durable import sync_folder
 

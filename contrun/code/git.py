@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from contrun.deadline import within
+from contrun.base.deadline import within
 
 _DEADLINE = 60
 MAX_PATCH = 64 << 10

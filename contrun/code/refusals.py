@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from contrun.base.units import format_size
 from contrun.code.git import repository_root
 from contrun.errors import ContrunError
 from contrun.spec.model import WORK, Code
 from contrun.spec.problems import spelt_out
-from contrun.units import format_size
 
 _FEW = 6
 

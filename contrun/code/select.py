@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from contrun.base.deadline import within
+from contrun.base.tree import is_under
 from contrun.code import git, refusals
 from contrun.code.ignore import Ignores
-from contrun.deadline import within
 from contrun.errors import ContrunError
-from contrun.spec.layout import is_under
 from contrun.spec.model import WORK, Code, Volume
 
 MAX_BYTES = 1 << 30

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from contrun.checkpoint import names
-from contrun.checkpoint.tree import Entry, Tree
+from contrun.base.tree import Entry, Tree
+from contrun.code import file_names
 from contrun.code.trees import contents, copy_tree, staging
 from contrun.spec.model import WORK
 from contrun.store.durable import sync_folder
@@ -78,19 +78,19 @@ def _conflicts(paths: list[str], work: Path, previous: Path, new: Path) -> tuple
     @cache
     def saves_in(home: str) -> bool:
         listing = Tree(tree.mounts, (home,)).scan(
-            lambda folder: folder == home or names.save_of(folder, True).whole_folder
+            lambda folder: folder == home or file_names.save_of(folder, True).whole_folder
         )
-        return any(names.is_state(path) and is_the_jobs(path, entry) for path, entry in listing.items())
+        return any(file_names.is_state(path) and is_the_jobs(path, entry) for path, entry in listing.items())
 
     left_out: list[str] = []
     edited: list[str] = []
     for relative in paths:
         path = f"{WORK}/{relative}"
-        output = names.is_state(path) or names.is_log(path) or names.is_pointer(path)
-        code = not output and (names.is_input(path) or os.path.lexists(previous / relative))
+        output = file_names.is_state(path) or file_names.is_log(path) or file_names.is_pointer(path)
+        code = not output and (file_names.is_input(path) or os.path.lexists(previous / relative))
         if is_the_jobs(path, tree.entry(path)):
             (edited if code else left_out).append(relative)
-        elif output and saves_in(names.save_of(path).home):
+        elif output and saves_in(file_names.save_of(path).home):
             left_out.append(relative)
     return sorted(left_out), edited
 

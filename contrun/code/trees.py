@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from contrun.checkpoint import copying
-from contrun.deadline import Background
+from contrun.base import copying
+from contrun.base.deadline import Background
 from contrun.errors import ContrunError
 from contrun.store.durable import remove_tree
 

@@ -15,18 +15,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from contrun import __version__
+from contrun.base.records import to_data
+from contrun.base.version import __version__
 from contrun.diagnose.explanation import Explanation
 from contrun.diagnose.render import as_json, render
 from contrun.errors import ContrunError, UsageError
-from contrun.records import to_data
-from contrun.redact import redactor
+from contrun.runtime.registry import runtime_of
 from contrun.store.durable import replacing
 from contrun.store.log import Log
+from contrun.store.redact import redactor
 from contrun.store.run import Run
 from contrun.store.state import Attempt
-from contrun.watch import describe, evidence, observed, recorder
-from contrun.watch.collect import collect_now
+from contrun.watch import describe, evidence, observed
+from contrun.watch.metrics import recorder
+from contrun.watch.stacks.collect import collect_now
 
 _ATTEMPTS = 10
 _LOG_HEAD = 256 << 10
@@ -58,7 +60,7 @@ def _of_run(run: Run, found: Explanation) -> Iterator[Member]:
     yield "why.txt", "\n".join(render(found)) + "\n"
     yield "why.json", json.dumps(as_json(found), indent=2)
     yield "spec.json", json.dumps(to_data(run.spec), indent=2)
-    yield "journal.jsonl", "".join(json.dumps(event) + "\n" for event in state.events)
+    yield "journal.jsonl", "".join(json.dumps(entry) + "\n" for entry in state.entries)
     yield "samples.jsonl", "".join(json.dumps(to_data(one)) + "\n" for one in recorder.read_samples(run))
     for log in (*sorted(run.path.glob("*.log")), run.preparation_log):
         with suppress(OSError), log.open("rb") as file:
@@ -97,8 +99,10 @@ def _whole_lines(data: bytes, cut: bool) -> str:
 
 def _of_machine(run: Run, remarks: list[str]) -> Iterator[Member]:
     about = [f"contrun {__version__}", f"Python {platform.python_version()}", platform.platform()]
-    if run.spec.runtime == "docker":
-        about.append(_engine_version(run))
+    try:
+        about += filter(None, [runtime_of(run.spec).version(run)])
+    except ContrunError as error:
+        about.append(error.message)
     yield "versions.txt", "\n".join(about) + "\n"
     attempts = run.state().attempts
     if attempts and attempts[-1].host != platform.node():
@@ -121,16 +125,6 @@ def _of_machine(run: Run, remarks: list[str]) -> Iterator[Member]:
         except (OSError, EOFError):
             remarks.append("nvidia-bug-report.sh wrote no whole report")
             yield "nvidia-bug-report.log", said
-
-
-def _engine_version(run: Run) -> str:
-    from contrun.runtime.engine import answering, client
-
-    try:
-        with answering("give its version"):
-            return f"Docker {client(run.record.engine).version().get('Version')}"
-    except ContrunError as error:
-        return f"Docker: {error.message}"
 
 
 def _output(argv: Sequence[str], seconds: float, folder: str | None = None) -> str:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from contrun.deadline import within
+from contrun.base.deadline import within
+from contrun.base.machine import file_system, process_stat
 from contrun.diagnose.diagnosis import diagnose
 from contrun.diagnose.event_loop import dead_task, stuck_await
 from contrun.diagnose.facts import Facts
@@ -14,20 +15,20 @@ from contrun.diagnose.final_error import final_error
 from contrun.diagnose.side_logs import failed_log, named_logs, with_side_log
 from contrun.diagnose.tracebacks import log_lines
 from contrun.errors import NoAnswer
-from contrun.machine import file_system, process_stat
-from contrun.redact import redactor
 from contrun.runtime.folders import on_host, writable_folders
 from contrun.runtime.job import JobStatus
 from contrun.runtime.launcher import Launcher
+from contrun.store import events
 from contrun.store.durable import read_untrusted
-from contrun.store.journal import Event
 from contrun.store.log import Log
 from contrun.store.outcome import Cause, Outcome
+from contrun.store.redact import redactor
 from contrun.store.run import Run
 from contrun.store.state import Attempt
-from contrun.watch import evidence, observed, recorder
-from contrun.watch.interrupt import EVENT_LOOP
-from contrun.watch.job_files import JobFiles
+from contrun.watch import evidence, observed
+from contrun.watch.culprit.interrupt import EVENT_LOOP
+from contrun.watch.metrics import recorder
+from contrun.watch.stacks.job_files import JobFiles
 
 _TAIL = 256 << 10  # TensorFlow lists every block of GPU memory around its error
 _MOST_LINES = 2000
@@ -41,7 +42,7 @@ _INTERRUPTIONS: dict[str, tuple[Cause, str]] = {
 
 def conclude(run: Run, attempt: Attempt, status: JobStatus) -> Outcome:
     ending, detail = _ending(attempt, status)
-    events = [one for one in run.state().events if one.get("number") == attempt.number]
+    state, number = run.state(), attempt.number
     detail, _, fix = detail.partition("\n  fix: ")
     facts = Facts(
         spec=run.spec,
@@ -49,14 +50,16 @@ def conclude(run: Run, attempt: Attempt, status: JobStatus) -> Outcome:
         exit_code=status.exit_code,
         ending=ending,
         detail=detail,
-        killed=any(one["event"] == "killed" for one in events),
-        lost_node=next((one["node"] for one in events if one["event"] == "node_lost"), None),
+        killed=any(one.number == number for one in state.every(events.Killed)),
+        lost_node=next((one.node for one in state.every(events.NodeLost) if one.number == number), None),
         oom_flag=status.oom_killed,
         evidence=evidence.load(run, attempt.number),
         observed=observed.load(run, attempt.number),
         resumed=attempt.number > 1 or attempt.resumed_from is not None,
     )
-    facts = _with_gpu_fault(_with_log(facts, run, attempt), events)
+    facts = _with_gpu_fault(
+        _with_log(facts, run, attempt), [one for one in state.every(events.GpuFault) if one.number == number]
+    )
     if facts.failed or facts.hung:
         facts = _with_cards(_with_mount(facts, run), attempt)
         facts = _with_oom_history(_with_shm(facts, run, attempt), run, attempt)
@@ -155,15 +158,13 @@ def _with_oom_history(facts: Facts, run: Run, attempt: Attempt) -> Facts:
     return replace(facts, steps_after_oom=abs(seen.step - then.step)) if then and then.step else facts
 
 
-def _with_gpu_fault(facts: Facts, events: list[Event]) -> Facts:
+def _with_gpu_fault(facts: Facts, faults: list[events.GpuFault]) -> Facts:
     """A fault of its card explains whatever the job made of it, unless it completed."""
-    fault = next((one for one in reversed(events) if one["event"] == "gpu_fault"), None)
+    fault = faults[-1] if faults else None
     if fault is None or not (facts.failed or facts.ending in ("hang", "nan", "gpu_fault")):
         return facts
-    sound = fault.get("kind") == "container"
-    return replace(
-        facts, ending="gpu_fault", detail=fault["reason"], failed_card=fault.get("gpu"), card_is_sound=sound
-    )
+    sound = fault.kind == "container"
+    return replace(facts, ending="gpu_fault", detail=fault.reason, failed_card=fault.gpu, card_is_sound=sound)
 
 
 def _with_cards(facts: Facts, attempt: Attempt) -> Facts:

@@ -6,16 +6,16 @@ from contextlib import suppress
 from hashlib import sha256
 from signal import SIGABRT, SIGBUS
 
+from contrun.base.records import to_data
+from contrun.base.text import printable
 from contrun.diagnose.facts import Facts
 from contrun.diagnose.final_error import struck
 from contrun.diagnose.named_paths import named_paths
 from contrun.diagnose.rule import Rule
 from contrun.diagnose.rules import RULES
 from contrun.diagnose.words import matching_line, shorten, words
-from contrun.records import to_data
 from contrun.store.outcome import Outcome, Retry
-from contrun.text import printable
-from contrun.watch.repeats import gist
+from contrun.watch.output.repeats import gist
 
 # Addresses, pids, sizes and temporary names differ between two runs of the same failure.
 _VARYING = re.compile(r"\w*\d\w*|tmp\w+")

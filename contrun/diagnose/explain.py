@@ -6,25 +6,26 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from contrun.api.info import time_left, waiting_reason
-from contrun.checkpoint import container_files
-from contrun.checkpoint.retention import is_good
+from contrun.base.records import from_data, to_data
+from contrun.base.text import printable, screen_lines
+from contrun.base.units import format_duration
+from contrun.checkpoint.container import container_files
+from contrun.checkpoint.storage.retention import is_good
 from contrun.diagnose import findings, whereabouts
 from contrun.diagnose.card_pattern import card_pattern
 from contrun.diagnose.explanation import AttemptStory, Explanation
+from contrun.diagnose.status import time_left, waiting_reason
 from contrun.diagnose.words import progress_words
 from contrun.errors import ContrunError, UsageError
-from contrun.records import from_data, to_data
-from contrun.redact import redactor
-from contrun.store import moves
+from contrun.store import events, moves
 from contrun.store.log import Log
 from contrun.store.outcome import Outcome
+from contrun.store.redact import redactor
 from contrun.store.run import Run
 from contrun.store.state import Attempt, RunState
-from contrun.text import printable, screen_lines
-from contrun.units import format_duration
-from contrun.watch import evidence, observed, recorder
+from contrun.watch import evidence, observed
 from contrun.watch.evidence import Frame
+from contrun.watch.metrics import recorder
 from contrun.watch.observed import Observed
 
 _OUTPUT_LINES = 4
@@ -187,7 +188,7 @@ def _running(found: Explanation, run: Run, state: RunState, attempt: Attempt, no
 
 
 def _with_stacks(found: Explanation, run: Run) -> Explanation:
-    from contrun.watch.collect import collect_now
+    from contrun.watch.stacks.collect import collect_now
 
     try:
         taken = collect_now(run)
@@ -217,29 +218,25 @@ def _story(run: Run, state: RunState, attempt: Attempt, now: float) -> AttemptSt
 def _ended_by(run: Run, state: RunState, attempt: Attempt) -> str | None:
     if attempt.ending is None:
         return None
-    mine = (one for one in state.events if one["event"] == "killed" and one["number"] == attempt.number)
-    killed = next(mine, None)
+    killed = next((one for one in state.every(events.Killed) if one.number == attempt.number), None)
     steps = (
         attempt.ending.cause == "hang" and "saved its stacks",
         "sent SIGINT, to have asyncio say where it waited"
         if attempt.ending.detail.get("interrupt")
         else f"sent SIG{run.spec.stop.signal}",
-        killed and f"killed it after {format_duration(killed['grace'])}",
+        killed and f"killed it after {format_duration(killed.grace)}",
         attempt.ended and attempt.gpus and "gpu_held" not in state.warnings and "saw its GPU memory freed",
     )
     return ", ".join(step for step in steps if isinstance(step, str))
 
 
 def _before(run: Run, state: RunState, attempt: Attempt) -> Iterator[str]:
-    events = [
-        one for one in state.events if one["event"] == "resumed" and one.get("number") == attempt.number
-    ]
-    for event in events:
-        if aside := event.get("aside"):
-            more = (event.get("moved") or len(aside)) - 1
+    for event in (one for one in state.every(events.Resumed) if one.number == attempt.number):
+        if aside := event.aside:
+            more = (event.moved or len(aside)) - 1
             others = f" and {more} more" if more else ""
-            yield f"moved {aside[0]['path']} ({aside[0]['reason']}){others} to {event.get('folder')}"
-        yield from (f"repaired {path}" for path in event.get("repaired") or ())
+            yield f"moved {aside[0]['path']} ({aside[0]['reason']}){others} to {event.folder}"
+        yield from (f"repaired {path}" for path in event.repaired)
     if attempt.resumed_from not in (None, "live"):
         yield f"restored checkpoint {attempt.resumed_from}"
     if moves.is_undone(state, attempt.number):
@@ -251,11 +248,7 @@ def _before(run: Run, state: RunState, attempt: Attempt) -> Iterator[str]:
 
 
 def _driver_errors(state: RunState, attempt: Attempt) -> Iterator[str]:
-    raised = {
-        (one.get("xid"), str(one.get("gpu"))[:12])
-        for one in state.events
-        if one["event"] == "xid" and one.get("number") == attempt.number
-    }
+    raised = {(one.xid, one.gpu[:12]) for one in state.every(events.XidSeen) if one.number == attempt.number}
     yield from (f"The driver reported Xid {xid} on {gpu}." for xid, gpu in sorted(raised)[:3])
 
 
@@ -287,13 +280,15 @@ def _with_readings(found: Explanation, run: Run, state: RunState, only: int | No
 
 
 def _with_cards(found: Explanation, run: Run, state: RunState, look: bool) -> Explanation:
-    faults = (one for one in state.events if one["event"] == "gpu_fault" and one.get("index") is not None)
+    faults = state.every(events.GpuFault)
     others: list[Attempt] = []
     if look and any(one.cause == "gpu_fault" for one in found.attempts):
         recent = (one for one in run.home.all()[-_OTHER_RUNS:] if one.id != run.id)
         host = state.attempts[-1].host
         others = [attempt for one in recent for attempt in one.state().attempts if attempt.host == host]
-    pattern = card_pattern(run.id, state.attempts, {one["gpu"]: one["index"] for one in faults}, others)
+    pattern = card_pattern(
+        run.id, state.attempts, {one.gpu: one.index for one in faults if one.index is not None}, others
+    )
     if pattern is None:
         return found
     wanted = pattern.advice and (state.state == "failed" or "contrun resume" not in pattern.advice)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from contrun.store.outcome import Cause, State
 from contrun.watch.evidence import Frame
-from contrun.watch.recorder import Sample
+from contrun.watch.metrics.recorder import Sample
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from contrun.diagnose import messages
 from contrun.diagnose.final_error import FinalError, struck
 from contrun.spec.model import Spec
 from contrun.store.outcome import Cause
-from contrun.watch import ranks, startup
+from contrun.watch.culprit import ranks, startup
 from contrun.watch.describe import awaited_child
 from contrun.watch.evidence import Evidence, Frame, JobProcess, Thread, blamed, dead_workers
+from contrun.watch.kernel.waits import UNIX_SOCKET
 from contrun.watch.observed import Observed
-from contrun.watch.waits import UNIX_SOCKET
 
 _NEIGHBOUR = 512 << 20  # more than a desktop or an idle CUDA context holds
 _JOINING = r" in (?:_shutdown|_exitfunc|_exit_function|_python_exit)$"  # these wait for threads or children
@@ -32,7 +32,7 @@ class Facts:
     ending: Cause | None = None  # the cause, where contrun ended the attempt or saw the machine end it
     detail: str = ""  # contrun's own words on that ending
     killed: bool = False  # it outlasted the grace that contrun gave it
-    lost_node: str | None = None  # the Slurm node that went away under it
+    lost_node: str | None = None  # the cluster's node that went away under it
     oom_flag: bool = False  # the engine's: some process was killed, at some time
     steps_after_oom: int = 0
     error: FinalError = field(default_factory=FinalError)

@@ -10,8 +10,8 @@ from contrun.diagnose import messages
 from contrun.diagnose.deaths import Death, reported, without_dumps
 from contrun.diagnose.tracebacks import FRAME, Raised, read_exceptions
 from contrun.watch.evidence import Frame
-from contrun.watch.progress import read_line
-from contrun.watch.repeats import gist
+from contrun.watch.output.progress import read_line
+from contrun.watch.output.repeats import gist
 
 _TROUBLE = re.compile(
     r"(?i)error|fail|exception|warn|fatal|out of memory|killed|abort|retry|cannot|unable|terminating"

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from contrun.base.units import format_duration, format_size
 from contrun.diagnose.words import place, relative, shorten
 from contrun.store.outcome import Cause
-from contrun.units import format_duration, format_size
-from contrun.watch import ranks
+from contrun.watch.culprit import ranks
+from contrun.watch.culprit.details import QUEUE_GET
 from contrun.watch.describe import action, awaited_child, ending, waiting
-from contrun.watch.details import QUEUE_GET
 from contrun.watch.evidence import Evidence, Frame, GpuState, JobProcess, Thread, blamed, dead_workers
 from contrun.watch.observed import Observed
 
@@ -67,7 +67,7 @@ def _thread(process: JobProcess, thread: Thread, processes: Sequence[JobProcess]
     inside = thread.frames[:depth][::-1]
     if inside:
         calls = [_brief(frame) for frame in inside]
-        yield "Inside " + " > ".join(calls if len(calls) <= _MOST else [calls[0], "...", *calls[-2:]])
+        yield "Layer " + " > ".join(calls if len(calls) <= _MOST else [calls[0], "...", *calls[-2:]])
     callers = [frame for frame in thread.frames[depth + 1 :] if frame.own]
     if callers:
         yield "Called from " + " < ".join(f"{place(one)} ({one.function})" for one in callers[:_MOST])

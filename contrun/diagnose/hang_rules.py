@@ -4,8 +4,8 @@ import re
 
 from contrun.diagnose import messages as m
 from contrun.diagnose.rule import FIX, PROMPT_ADVICE, SAME_CALLS, UNRESOLVED_ADVICE, Rule
-from contrun.watch import ranks, startup
-from contrun.watch.details import QUEUE_GET
+from contrun.watch.culprit import ranks, startup
+from contrun.watch.culprit.details import QUEUE_GET
 
 _FALSE_ALARM = "If that wait is normal for this job: {resume} --set watchdog.patience={more_patience}"
 _WAITING = ("hung{at}{where}, {waiting}{beside}", "hung{at}{where}{beside}")

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from contrun.cli.output import table
+from contrun.base.records import to_data
+from contrun.base.text import table
+from contrun.base.units import format_duration, format_size, format_time
 from contrun.diagnose.explanation import AttemptStory, Explanation
 from contrun.diagnose.words import place
-from contrun.records import to_data
-from contrun.units import format_duration, format_size, format_time
-from contrun.watch.recorder import GpuSample, Sample
+from contrun.watch.metrics.recorder import GpuSample, Sample
 
 _ATTEMPTS = 4
 _PLACES = 8

@@ -1,23 +1,23 @@
 """Kaldi's scripts send each command's output to a file, and the main log only names that file."""
 
 import fnmatch
-import io
 import os
 import posixpath
 import re
-import tarfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from contrun.checkpoint.tree import Tree
+from contrun.base.tree import Tree
 from contrun.diagnose.facts import Facts
 from contrun.diagnose.final_error import final_error
 from contrun.diagnose.tracebacks import log_lines
 from contrun.runtime.folders import mounts, workdir
+from contrun.runtime.job import File
+from contrun.runtime.registry import job_of
 from contrun.store.run import Run
 from contrun.store.state import Attempt
-from contrun.watch.details import job_number
+from contrun.watch.culprit.details import job_number
 
 # run.pl, queue.pl and slurm.pl; then train.py, which quotes the command that failed.
 _NAMED = re.compile(r"log is in (\S+)|Command exited with status \d+: \S+\.pl .*?(\S+\.log)\b")
@@ -28,11 +28,7 @@ _CLOSING = re.compile(
 _ERROR = re.compile(rb"^ERROR \(", re.MULTILINE)
 _CD = re.compile(r"""\bcd +["']?([^\s;&|"']+)""")
 _MOST_FILES = 200
-_MOST_FROM_CONTAINER = 16
-_LARGEST_FROM_CONTAINER = 8 << 20
 _TAIL = 16 << 10
-
-File = tuple[str, float, bytes]  # its name, when it changed, and its tail
 
 
 def named_logs(text: str) -> list[str]:
@@ -80,7 +76,7 @@ def _paths(run: Run, start: str, pattern: str) -> list[str]:
 def _on_host(run: Run, attempt: Attempt, pattern: str) -> Iterator[File]:
     """Reads only the job's own folders, and follows no link in them."""
     folders = {one.target: one.source for one in mounts(run) if not one.named}
-    if run.spec.runtime == "host":
+    if not run.spec.capabilities.isolates:
         folders[str(run.work)] = str(run.work)
     tree = Tree(folders, ())
     for path in _paths(run, workdir(run.spec), pattern):
@@ -96,28 +92,6 @@ def _on_host(run: Run, attempt: Attempt, pattern: str) -> Iterator[File]:
 
 
 def _in_container(run: Run, attempt: Attempt, pattern: str) -> Iterator[File]:
-    """For a recipe inside the image, or behind a link. The engine resolves links within the container."""
-    if not attempt.container:
-        return
-    from docker.errors import APIError
-
-    from contrun.runtime.engine import answering, client
-
-    with suppress(APIError), answering("copy a log out of the container"):
-        engine = client(run.record.engine)
-        start = engine.inspect_container(attempt.container)["Config"]["WorkingDir"] or "/"
-        for path in _paths(run, start, pattern):
-            numbers = range(1, _MOST_FROM_CONTAINER + 1) if "*" in path else (1,)
-            with suppress(APIError, tarfile.TarError):  # the first that is missing ends the series
-                for numbered in (path.replace("*", str(number)) for number in numbers):
-                    chunks, status = engine.get_archive(attempt.container, numbered)
-                    # Go marks folders, links and devices in the upper bits of a mode.
-                    if status and status["mode"] >> 19 == 0 and status["size"] <= _LARGEST_FROM_CONTAINER:
-                        yield from _unpacked(b"".join(chunks))
-
-
-def _unpacked(archive: bytes) -> Iterator[File]:
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        for member in files:
-            if member.isfile() and (file := files.extractfile(member)):
-                yield member.name, member.mtime, file.read()[-_TAIL:]
+    """For a recipe inside the image, or behind a link."""
+    for name, changed, data in job_of(run, attempt).logs_inside(lambda start: _paths(run, start, pattern)):
+        yield name, changed, data[-_TAIL:]

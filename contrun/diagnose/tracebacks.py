@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from contrun.diagnose.logger_prefix import without_logger_prefix
 from contrun.watch.evidence import Frame
-from contrun.watch.repeats import plain
+from contrun.watch.output.repeats import plain
 
 FRAME = re.compile(r'\s+File "(.+)", line (\d+)(?:, in (.+))?')
 

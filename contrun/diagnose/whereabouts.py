@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from contrun.checkpoint import backup, container_files, paths
-from contrun.deadline import within
+from contrun.base.deadline import within
+from contrun.base.units import format_size
+from contrun.checkpoint import paths
+from contrun.checkpoint.capture import backup
+from contrun.checkpoint.container import container_files
 from contrun.diagnose.explanation import Move, Place
 from contrun.errors import NoAnswer
-from contrun.records import from_data
 from contrun.runtime import folders
-from contrun.store import moves
+from contrun.store import events, moves
 from contrun.store.run import Run
 from contrun.store.state import RunState
-from contrun.units import format_size
 
 _DEADLINE = 5
 
@@ -54,7 +55,7 @@ def moved(run: Run, state: RunState) -> Iterator[Move]:
         for one in moves.moved_before(state, number):
             back = undone and one.grounds != "commit" and on_host(one.path).startswith(f"{run.path}/")
             yield Move(number, paths.shown(one.path), on_host(one.to), one.reason, one.grounds, back)
-        for event in state.events:
-            if event["event"] == "undoing" and event["number"] == number:
-                for one in (from_data(moves.MovedFile, data) for data in event["files"]):
+        for event in state.every(events.Undoing):
+            if event.number == number:
+                for one in event.files:
                     yield Move(number, paths.shown(one.path), on_host(one.to), one.reason, one.grounds)

@@ -4,11 +4,12 @@ import math
 import re
 from signal import SIGKILL
 
+from contrun.base.units import format_duration, format_size
 from contrun.diagnose import messages
 from contrun.diagnose.facts import Facts
 from contrun.spec.model import WORK
-from contrun.units import format_duration, format_size
-from contrun.watch import describe, ranks
+from contrun.watch import describe
+from contrun.watch.culprit import ranks
 from contrun.watch.evidence import Frame, dead_workers
 from contrun.watch.observed import Observed
 
@@ -116,7 +117,7 @@ def _who(facts: Facts) -> str:
 def _memory_words(facts: Facts) -> dict[str, object]:
     seen, resources, card = facts.observed, facts.spec.resources, facts.neighbour
     shm = seen.shm_limit or resources.shm
-    contained = facts.spec.runtime == "docker"
+    contained = facts.spec.capabilities.isolates
     return {
         "limit": resources.memory and format_size(resources.memory),
         "more_memory": resources.memory and _round_up(2 * resources.memory),

@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from contrun.doctor.finding import Finding, Level
+from contrun.base.finding import Finding, Level
+from contrun.base.machine import file_system, on_network
+from contrun.base.units import format_size
 from contrun.errors import ContrunError
-from contrun.machine import file_system, on_network
 from contrun.store.home import Home
-from contrun.units import format_size
 
 _FULL, _TIGHT = 256 << 20, 10 << 30
 _MOVE = "set CONTRUN_HOME to a folder on a larger local disk"

@@ -5,16 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from contrun.deadline import Background
-from contrun.doctor import account, disks, docker, gpus
-from contrun.doctor.finding import Finding
-from contrun.doctor.trial import Trial
+from contrun.base.deadline import Background
+from contrun.base.finding import Finding
+from contrun.doctor import disks
 from contrun.errors import ContrunError, NoAnswer
+from contrun.gpu import checks as gpus
 from contrun.gpu import probe
 from contrun.gpu.board import default_folder
 from contrun.gpu.cards import Reading
 from contrun.gpu.quarantine import Quarantines
+from contrun.runtime.docker import checks as docker
+from contrun.runtime.docker import trial
+from contrun.scheduler.local import checks as account
 from contrun.store.home import Home
+from contrun.watch.checks import stacks
 
 _ORDER = (
     *("engine", "permissions", "limits", "driver", "cards", "compute_mode", "persistence", "toolkit"),
@@ -59,7 +63,7 @@ def examine(seconds: float, image: str | None = None) -> list[Finding]:
         _Check("driver", seconds * 2 + 1, lambda: _driver(reading.result(None))),
         _Check("logout", seconds, account.at_logout),
         _Check("reboot", seconds, lambda: account.at_reboot(Home())),
-        _Check("stacks", seconds, account.stacks),
+        _Check("stacks", seconds, stacks),
         _Check("disk", seconds, lambda: disks.state_folder(Home())),
         _Check("leases", seconds, lambda: disks.lease_folder(default_folder())),
         _Check("trial", seconds * 4, lambda: _trial(reached.result(None), reading, seconds, image)),
@@ -93,8 +97,8 @@ def _trial(
     if isinstance(engine, Finding):
         yield Finding("trial", "note", "no container was tried", "mend the engine first")
         return
-    cards, toolkit = reading.result(None).cards, gpus.Toolkit.look()
+    cards, toolkit = reading.result(None).cards, trial.Toolkit.look()
     if cards:
-        yield gpus.reload_trap(engine, toolkit)
+        yield trial.reload_trap(engine, toolkit)
     usable = (card for card in cards if card.identified and not (card.lost or card.unresponsive or card.mig))
-    yield from Trial(Home(), engine, seconds).findings(image, next(usable, None), toolkit)
+    yield from trial.Trial(Home(), engine, seconds).findings(image, next(usable, None), toolkit)

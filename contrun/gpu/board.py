@@ -16,10 +16,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from contrun.machine import boot_id, host_name
-from contrun.records import from_data, to_data
+from contrun.base.machine import boot_id, host_name
+from contrun.base.records import from_data, to_data
+from contrun.base.text import printable
 from contrun.store.durable import read_untrusted, sync_folder
-from contrun.text import printable
 
 T = TypeVar("T")
 

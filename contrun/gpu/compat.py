@@ -7,8 +7,7 @@ from typing import Literal
 
 from contrun.gpu.cards import Card, Reading
 from contrun.gpu.requirement import forward_compatible
-from contrun.runtime.frameworks import Framework
-from contrun.runtime.image import Image
+from contrun.runtime.image import Framework, Image
 
 Version = tuple[int, int]
 

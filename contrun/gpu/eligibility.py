@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from contrun.base.units import format_size
 from contrun.errors import ContrunError
 from contrun.gpu.cards import Card, Reading
 from contrun.gpu.compat import ImageCuda, image_support
 from contrun.spec.model import Gpus
-from contrun.units import format_size
 
 _LISTED = "`contrun gpus` lists the cards"
 

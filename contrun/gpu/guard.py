@@ -7,18 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from contrun.deadline import Background
+from contrun.base.deadline import Background
+from contrun.base.units import format_size
 from contrun.errors import ContrunError
 from contrun.gpu.cards import Card, Reading
 from contrun.gpu.compat import ImageCuda, jit_warning
 from contrun.gpu.health import LOST, Fault
 from contrun.gpu.leases import Lease, Leases, default_folder
+from contrun.gpu.probe import Probe
 from contrun.gpu.quarantine import Quarantines
-from contrun.runtime import image
+from contrun.runtime.hooks import LiveAttempt, Monitor
+from contrun.runtime.image import remembered
+from contrun.store import events
 from contrun.store.log import Log
 from contrun.store.outcome import Ending
-from contrun.supervise.context import LiveAttempt
-from contrun.units import format_size
 
 _CUT_OFF = re.compile(
     rb"(?:Failed to|Can't) initialize NVML|no CUDA-capable device|CUDA_ERROR_NO_DEVICE|No CUDA GPUs are"
@@ -29,9 +31,9 @@ _SLOW_SECONDS = 30.0
 _LAST_LOOK_SECONDS = 5.0
 
 
-class GpuGuard:
-    def __init__(self, attempt: LiveAttempt) -> None:
-        self._attempt, self._context = attempt, attempt.context
+class GpuGuard(Monitor):
+    def __init__(self, attempt: LiveAttempt, probe: Probe) -> None:
+        self._attempt, self._context, self._probe = attempt, attempt.context, probe
         folder = Path(attempt.context.run.record.lock_folder or default_folder())
         self._leases, self._quarantines = Leases(folder), Quarantines(folder)
         self._log = Log(attempt.context.run, attempt.number)
@@ -49,12 +51,10 @@ class GpuGuard:
         self._found = False
 
     def tick(self, now: float) -> Ending | None:
-        if self._attempt.probe is None:
-            return None
         if now >= self._next_renewal:
             self._next_renewal = now + _RENEWAL_SECONDS
             self._renew_lease()
-        reading = self._attempt.probe.latest()
+        reading = self._probe.latest()
         if reading is None or reading is self._last:
             return None
         self._last = reading
@@ -64,7 +64,7 @@ class GpuGuard:
         if self._first is None:
             self._first = reading
             state = self._context.state
-            cuda = ImageCuda.of(state.cuda, image.remembered(self._context.run.home, state.image))
+            cuda = ImageCuda.of(state.cuda, remembered(self._context.run.home, state.image))
             self._context.warn("gpu_jit", jit_warning(cuda, reading, reading.among(self._attempt.gpus)))
         ending = self._hardware(reading, job_failed=False)
         if ending or now < self._next_look:
@@ -75,19 +75,17 @@ class GpuGuard:
 
     def close(self) -> None:
         """A last look: a job usually dies of a fault before the next reading shows it."""
-        if self._attempt.probe is None:
-            return
         self._context.warn("gpu_silent", None)
         if self._found:
             return
         ending, status = self._attempt.job.attempt.ending, self._attempt.job.status()
         failed = ending.cause == "hang" if ending else status.exit_code != 0 and not status.interrupted
-        reading = self._attempt.probe.fresh(_LAST_LOOK_SECONDS)
+        reading = self._probe.fresh(_LAST_LOOK_SECONDS)
         # A sound card too can stall NVML for a while, as the driver clears up after a large job.
         deadline = time.monotonic() + min(_SLOW_SECONDS, self._context.spec.watchdog.patience)
         while failed and self._silent(reading) and time.monotonic() < deadline:
             time.sleep(0.5)
-            reading = self._attempt.probe.fresh(_LAST_LOOK_SECONDS)
+            reading = self._probe.fresh(_LAST_LOOK_SECONDS)
         if not reading.error:
             self._hardware(reading, job_failed=failed)
 
@@ -122,8 +120,8 @@ class GpuGuard:
     def _faults(self, reading: Reading) -> dict[str, Fault]:
         """The faults that are this attempt's, which ECC errors from before it are not."""
         if self._old_ecc is None:
-            # Our queue grants no card with errors that nobody released, but Slurm may.
-            unexcused = {} if self._context.spec.slurm else self._quarantines.faults(reading)
+            # Our queue grants no card with errors that nobody released, but a cluster's may.
+            unexcused = {} if self._context.spec.on_cluster else self._quarantines.faults(reading)
             self._old_ecc = {one.uuid: one.ecc_errors for one in reading.cards if one.uuid not in unexcused}
         cards = (
             replace(card, ecc_errors=0)
@@ -148,7 +146,7 @@ class GpuGuard:
         self._found = True
         detail: dict[str, Any] = {"kind": kind, "gpu": card.uuid, "index": card.index, "fault": fault}
         with suppress(OSError):
-            self._context.record("gpu_fault", number=self._attempt.number, reason=reason, **detail)
+            self._context.record(events.GpuFault(self._attempt.number, reason, **detail))
         return Ending("gpu_fault", reason, detail)
 
     def _record_xids(self, reading: Reading) -> None:
@@ -159,7 +157,7 @@ class GpuGuard:
             if new and xid.uuid in own:
                 self._xids.add((xid.uuid, xid.number))
                 with suppress(OSError):
-                    self._context.record("xid", number=self._attempt.number, gpu=xid.uuid, xid=xid.number)
+                    self._context.record(events.XidSeen(self._attempt.number, xid.uuid, xid.number))
 
     def _warn_of_silence(self, reading: Reading) -> None:
         silent = [card.label for card in self._silent(reading)]
@@ -194,7 +192,11 @@ class GpuGuard:
         `nvidia-smi` fails beside it, and the card is idle.
         """
         cards = reading.among(self._attempt.gpus)
-        if self._context.spec.runtime != "docker" or not cards or any(card.unresponsive for card in cards):
+        if (
+            not self._context.spec.capabilities.isolates
+            or not cards
+            or any(card.unresponsive for card in cards)
+        ):
             return None
         if not self._complained:
             size = self._log.size()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from contrun.base.records import to_data
+from contrun.base.units import format_size, format_time
 from contrun.errors import ContrunError
 from contrun.gpu import probe
 from contrun.gpu.cards import Card, Reading
@@ -10,8 +12,6 @@ from contrun.gpu.eligibility import check_references
 from contrun.gpu.leases import Leases, default_folder
 from contrun.gpu.occupancy import Holder, Occupancy, survey, user_name
 from contrun.gpu.quarantine import Quarantines, identify
-from contrun.records import to_data
-from contrun.units import format_size, format_time
 
 HEADER = ("GPU", "NAME", "MEMORY", "USE", "TEMP", "POWER", "MODE", "HEALTH", "HELD BY")
 

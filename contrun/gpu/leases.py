@@ -10,13 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from contrun.deadline import Background
+from contrun.base.deadline import Background
+from contrun.base.machine import Process
 from contrun.errors import NoAnswer
 from contrun.gpu import liveness
 from contrun.gpu.board import Board, Notice
 from contrun.gpu.board import default_folder as default_folder
 from contrun.gpu.quarantine import Quarantines
-from contrun.machine import Process
 from contrun.spec.model import Gpus
 
 START_SECONDS = 60.0

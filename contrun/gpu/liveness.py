@@ -7,7 +7,7 @@ import socket
 from contextlib import suppress
 from typing import Literal
 
-from contrun.machine import Process, process_stat
+from contrun.base.machine import Process, process_stat
 
 ContainerPhase = Literal["live", "created", "gone"]
 

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
+from contrun.base.machine import process_stat
+from contrun.base.text import printable
+from contrun.base.units import format_size
 from contrun.gpu.board import Notice
 from contrun.gpu.cards import Card, CardProcess, Reading
 from contrun.gpu.health import Fault
 from contrun.gpu.leases import Lease
 from contrun.gpu.quarantine import Quarantine
-from contrun.machine import process_stat
-from contrun.text import printable
-from contrun.units import format_size
 
 # All that a desktop's programs may have of a card between them. A simulator that renders takes more.
 _DESKTOP_PROGRAM_MEMORY, _DESKTOP_MEMORY = 1 << 30, 2 << 30

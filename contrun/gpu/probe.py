@@ -10,9 +10,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from contrun.base.records import from_data
 from contrun.gpu import stuck
 from contrun.gpu.cards import Failure, Reading
-from contrun.records import from_data
 
 _SAMPLER = os.path.join(os.path.dirname(__file__), "sampler.py")
 _RETRY_SECONDS = 5.0

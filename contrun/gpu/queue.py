@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from contrun.base.machine import Process
 from contrun.gpu.board import Notice
 from contrun.gpu.cards import Card, Reading
 from contrun.gpu.compat import ImageCuda, image_support, jit_warning
@@ -19,7 +20,6 @@ from contrun.gpu.placement import Demand, Placement, Slot, in_turn, place
 from contrun.gpu.probe import Probe
 from contrun.gpu.quarantine import Quarantines, identify
 from contrun.gpu.turns import FRONT, Turns
-from contrun.machine import Process
 from contrun.spec.model import Gpus
 from contrun.store.outcome import Cause
 

@@ -7,8 +7,8 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 
+from contrun.base.machine import Process, process_stat
 from contrun.gpu.board import Board, default_folder
-from contrun.machine import Process, process_stat
 
 
 @dataclass(frozen=True)

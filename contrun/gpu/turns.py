@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from contrun.base.machine import Process
 from contrun.gpu.board import Board, Notice
 from contrun.gpu.liveness import process_exists
 from contrun.gpu.placement import Demand
-from contrun.machine import Process
 
 FRONT = 8
 """How many differing requests of one queue are shown to the others."""

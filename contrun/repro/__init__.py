@@ -1,1 +1,1 @@
-"""Getting an image ready, recording what a run used, and repeating or handing it on."""
+"""Recording what a run used, comparing two runs, and handing one on as an archive."""

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from contrun.repro.streams import BLOCK, Chunks
+from contrun.base.streams import BLOCK, Chunks
 
 FORMAT = 1
 HEAD, SUMS, LINKS = "export.json", "SHA256SUMS", "links.json"

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from contrun.records import from_data
-from contrun.repro.context import DOCKERFILE, describe
+from contrun.base.records import from_data
 from contrun.repro.record import RunRecord, record_of
-from contrun.repro.recorded_image import kept_build
-from contrun.repro.surroundings import Surroundings
+from contrun.runtime.docker.images.build_context import DOCKERFILE, describe
+from contrun.runtime.docker.images.recorded_image import kept_build
+from contrun.runtime.surroundings import Surroundings
 from contrun.spec.model import Spec
 from contrun.store.durable import read_untrusted
 from contrun.store.run import Run
@@ -161,13 +161,13 @@ def _patch(name: str, before: str, after: str) -> str:
 
 def _variables(a: Run, b: Run) -> list[Difference]:
     """Secrets, and all that a host job inherits. Only the fact of a difference leaves this function."""
-    from contrun.api.submit import LOGIN_VARIABLE
+    from contrun.runtime.environment import LOGIN_VARIABLE
 
     old, new = a.private().environment, b.private().environment
     if not old or not new:  # an imported run has none
         return []
     names = {*a.spec.secrets} & {*b.spec.secrets}
-    if a.spec.runtime == b.spec.runtime == "host":
+    if not (a.spec.capabilities.isolates or b.spec.capabilities.isolates):
         names |= {name for name in {*old, *new} if not LOGIN_VARIABLE.fullmatch(name)}
     return [
         Difference(

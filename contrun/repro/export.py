@@ -15,27 +15,31 @@ from typing import IO, Any
 
 import yaml
 
-from contrun import __version__
-from contrun.checkpoint import commits, shelf
-from contrun.checkpoint.manifest import Manifest, stored_tree
+from contrun.base.records import from_data, to_data
+from contrun.base.streams import blocks_of
+from contrun.base.version import __version__
+from contrun.checkpoint.container import images
+from contrun.checkpoint.storage import catalog
+from contrun.checkpoint.storage.manifest import Manifest, stored_tree
 from contrun.code.freeze import freeze
 from contrun.code.select import select
 from contrun.errors import ContrunError
-from contrun.records import from_data, to_data
-from contrun.redact import secrets_of
-from contrun.repro import archive, recorded_image, surroundings
+from contrun.repro import archive
 from contrun.repro.archive import Head, Packer
 from contrun.repro.masking import LONGEST_URL, Masker, values_to_keep, without_secrets
 from contrun.repro.record import record_of
-from contrun.repro.streams import blocks_of
-from contrun.repro.surroundings import ImageFacts
-from contrun.runtime.engine import check_reachable, find_endpoint
+from contrun.runtime import surroundings
+from contrun.runtime.docker.engine import check_reachable, find_endpoint
+from contrun.runtime.docker.images import recorded_image, transfer
+from contrun.runtime.surroundings import ImageFacts
 from contrun.spec.document import to_document
 from contrun.spec.model import Code, Spec
+from contrun.store import events
 from contrun.store.durable import read_json
 from contrun.store.log import Log
+from contrun.store.outcome import CheckpointEntry
+from contrun.store.redact import secrets_of
 from contrun.store.run import Run
-from contrun.store.state import CheckpointEntry
 
 _HALF_WRITTEN = re.compile(r"\.[0-9a-f]{8}\.tmp$")
 
@@ -72,7 +76,7 @@ class _Export:
     def _output_texts(self) -> Iterator[str]:
         """All in which a URL's password gets stars, so that it is sought in every other file too."""
         run, code = self.run, self.run.frozen_code(self.state)
-        yield from (json.dumps(event, ensure_ascii=False) for event in self.state.events)
+        yield from (json.dumps(entry, ensure_ascii=False) for entry in self.state.entries)
         yield ((code and read_json(code.with_suffix(".json"))) or {}).get("patch") or ""
         ranges = [(run.preparation_log, (0, 0))]
         ranges += [((log := Log(run, one.number)).path, log.gap()) for one in self.state.attempts]
@@ -90,7 +94,7 @@ class _Export:
         run, record = self.run, self.run.record
         code, frozen = self._code()
         spec = self._spec(frozen=code is not None)
-        entry = shelf.newest_good(self.state) if wishes.with_checkpoint else None
+        entry = catalog.newest_good(self.state) if wishes.with_checkpoint else None
         image = self._image_facts()
         head = Head(
             id=run.id,
@@ -136,7 +140,7 @@ class _Export:
                 f"note: env.{name} looks like a secret, so the receiver's shell must supply it. "
                 f"If it is none, add --keep {name}"
             )
-        if run.spec != from_data(Spec, run.record.spec) or self.state.latest("code"):
+        if run.spec != from_data(Spec, run.record.spec) or self.state.latest(events.CodeReplaced):
             self.say("note: the archive has the spec and the code that `resume` last gave the run")
         if spec.code and frozen:
             spec = replace(spec, code=Code(spec.code.path))
@@ -212,8 +216,8 @@ class _Export:
 
     def _history(self) -> None:
         run = self.run
-        events = (self.output.data(event) for event in self.state.events)
-        self.packer.text("journal.jsonl", "".join(json.dumps(event) + "\n" for event in events))
+        entries = map(self.output.data, self.state.entries)
+        self.packer.text("journal.jsonl", "".join(json.dumps(entry) + "\n" for entry in entries))
         paths = {name: run.path / name for name in archive.RUN_FILES}
         paths["prepare.log"] = run.preparation_log
         first = record_of(run, look=True).attempts
@@ -247,7 +251,7 @@ class _Export:
             self.packer.json(f"{prefix}/gap.json", [start, end])
 
     def _checkpoint(self, entry: CheckpointEntry) -> None:
-        folder = shelf.folder_of(self.run, entry.id)
+        folder = catalog.folder_of(self.run, entry.id)
         manifest = Manifest.read(folder)
         files = dict(manifest.files)
         for path, stored in manifest.files.items():
@@ -277,13 +281,13 @@ class _Export:
         self._file("checkpoint/manifest.json", self.scratch / "manifest.json", None)
         if entry.kind == "commit":
             self.say(f"Packing the image of checkpoint {entry.id}")
-            commits.save_image(self.run, entry, self.scratch / "commit.tar")
+            images.save_image(self.run, entry, self.scratch / "commit.tar")
             self._saved_image("checkpoint/image.tar", self.scratch / "commit.tar", "add --no-checkpoint")
 
     def _image(self, image: ImageFacts | None) -> None:
         run = self.run
         if image is None:
-            why = "runs on the host" if run.spec.runtime == "host" else "has no image yet"
+            why = "has no image yet" if run.spec.capabilities.has_images else "runs on the host"
             raise ContrunError(f"{run.label} {why}", "leave out --with-image")
         fix = "leave out --with-image"
         came = run.submission_folder / recorded_image.IMAGE_FILE
@@ -293,8 +297,8 @@ class _Export:
         check_reachable(run.record.engine or find_endpoint())
         self.say("Packing the image")
         saved = self.scratch / recorded_image.IMAGE_FILE
-        with commits.calling(run, "save the run's image", commits.LONGEST) as api, saved.open("wb") as file:
-            file.writelines(api.get_image(image.id))
+        with saved.open("wb") as file:
+            file.writelines(transfer.saved(run.record.engine, image.id))
         self._saved_image(recorded_image.IMAGE_FILE, saved, fix)
 
     def _saved_image(self, name: str, saved: Path, fix: str) -> None:

@@ -6,11 +6,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from contrun.records import to_data
+from contrun.base.records import to_data
 from contrun.repro.archive import Damage
-from contrun.store.journal import Event
-from contrun.store.outcome import Cause, Decision, Outcome, State
-from contrun.store.state import Attempt, CheckpointEntry, RunState
+from contrun.store import events
+from contrun.store.journal import Entry
+from contrun.store.outcome import Cause, CheckpointEntry, Decision, Outcome, State
+from contrun.store.state import Attempt, RunState
 
 # The events that are kept, each with what is blanked in it. Nothing may name a process or a container:
 # on the machine that it came from, `stop` or `rm` would then reach the original run's.
@@ -21,6 +22,7 @@ _KEPT: Mapping[str, Mapping[str, Any]] = {
     "ending": {},
     "killed": {},
     "ended": {},
+    "aftermath": {},
     "cleared": {"kept": False},
     "decided": {},
     "resumed": {"folder": None},
@@ -34,8 +36,8 @@ _WHERE_FILES_ARE = re.compile(
 
 
 def adopt(
-    foreign: Iterable[Event], checkpoint: CheckpointEntry | None, now: float, old_id: str, new_id: str
-) -> list[Event]:
+    foreign: Iterable[Entry], checkpoint: CheckpointEntry | None, now: float, old_id: str, new_id: str
+) -> list[Entry]:
     files = (
         f"Its files are in checkpoint {checkpoint.id}: `contrun restore {new_id} {checkpoint.id} --to DIR`."
         if checkpoint
@@ -47,25 +49,23 @@ def adopt(
         return _WHERE_FILES_ARE.sub(files, text)
 
     foreign = [_reworded(event, reword) for event in foreign]
-    events = [{**event, **_KEPT[event["event"]]} for event in foreign if event["event"] in _KEPT]
-    state = RunState.replay(events)
+    kept = [{**event, **_KEPT[event["event"]]} for event in foreign if event["event"] in _KEPT]
+    state = RunState.replay(kept)
     if [one.number for one in state.attempts] != list(range(1, len(state.attempts) + 1)):
         raise Damage("its journal is damaged")
     TypeAdapter(list[Attempt]).validate_python(to_data(state.attempts))
     last_heard = max((float(event["at"]) for event in foreign), default=now)
     added = list(_closing(state.last, last_heard)) if state.last else []
     if checkpoint:
-        added.append({"event": "checkpoint", **to_data(checkpoint)})
+        added.append(events.Checkpointed(checkpoint))
         # The work folder holds only the code, so the next attempt must start by restoring.
-        added.append({"event": "restoring", "number": len(state.attempts) + 1, "id": checkpoint.id})
+        added.append(events.Restoring(len(state.attempts) + 1, checkpoint.id))
     ended = RunState.replay(event for event in foreign if event["event"] == "state")
     final = (ended.state, ended.reason, ended.cause, ended.exit_code)
     final = final if ended.finished else ("stopped", _UNFINISHED, "stopped", None)
     checked = TypeAdapter[Any](tuple[State, str, Cause | None, int | None]).validate_python(final)
-    added.append(
-        {"event": "state", **dict(zip(("state", "reason", "cause", "exit_code"), checked, strict=True))}
-    )
-    return events + [{**event, "at": last_heard} for event in added]
+    added.append(events.Entered(*checked))
+    return kept + [{**event.to_entry(), "at": last_heard} for event in added]
 
 
 def _reworded(data: Any, reword: Callable[[str], str], advising: bool = False) -> Any:
@@ -77,25 +77,12 @@ def _reworded(data: Any, reword: Callable[[str], str], advising: bool = False) -
     return reword(data) if advising and isinstance(data, str) else data
 
 
-def _closing(attempt: Attempt, now: float) -> Iterator[Event]:
+def _closing(attempt: Attempt, now: float) -> Iterator[events.Event]:
     """The steps that the last attempt had yet to take."""
-    number = attempt.number
     if attempt.ended is None:
-        outcome = to_data(Outcome("stopped", _UNFINISHED))
         seconds = max(now - (attempt.started or now), 0)
-        yield {
-            "event": "ended",
-            "number": number,
-            "ended": now,
-            "seconds": seconds,
-            "exit_code": None,
-            "outcome": outcome,
-        }
+        yield events.Ended(attempt.number, now, seconds, None, Outcome("stopped", _UNFINISHED))
     if not attempt.cleared:
-        yield {"event": "cleared", "number": number, "kept": False}
+        yield events.Cleared(attempt.number, kept=False)
     if attempt.decision is None:
-        yield {
-            "event": "decided",
-            "number": number,
-            "decision": to_data(Decision("finish", _UNFINISHED, "stopped")),
-        }
+        yield events.Decided(attempt.number, Decision("finish", _UNFINISHED, "stopped"))

@@ -13,31 +13,33 @@ from typing import IO, Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from contrun import __version__
-from contrun.checkpoint import restore
-from contrun.checkpoint.manifest import Damaged
-from contrun.checkpoint.pulse import Pulse
+from contrun.base.blocks import sync_file_system
+from contrun.base.keepalive import Keepalive
+from contrun.base.machine import caller_name, host_name
+from contrun.base.records import to_data
+from contrun.base.streams import blocks_of
+from contrun.base.version import __version__
+from contrun.checkpoint.recovery import restore
+from contrun.checkpoint.storage.manifest import Damaged
 from contrun.code.freeze import Frozen, tree_hash
 from contrun.code.thaw import thaw
 from contrun.errors import ContrunError, UsageError
-from contrun.machine import host_name
-from contrun.records import to_data
-from contrun.repro import archive, context, imported_history, recorded_image, surroundings
+from contrun.repro import archive, imported_history
 from contrun.repro.archive import Damage, Head
-from contrun.repro.streams import blocks_of
-from contrun.repro.surroundings import ImageFacts
-from contrun.runtime.account import caller_name
-from contrun.runtime.engine import find_endpoint
+from contrun.runtime import surroundings
+from contrun.runtime.docker.images import build_context, recorded_image
+from contrun.runtime.registry import runtime_of
+from contrun.runtime.surroundings import ImageFacts
 from contrun.spec.load import amend
 from contrun.spec.model import Spec
 from contrun.spec.values import clean_name
 from contrun.store import journal
-from contrun.store.blocks import sync_file_system
 from contrun.store.create import create_runs, new_id, new_submission
 from contrun.store.durable import read_json, remove_tree, write_json
 from contrun.store.home import Home
+from contrun.store.outcome import CheckpointEntry
 from contrun.store.run import Private, Record, Run
-from contrun.store.state import CheckpointEntry, RunState
+from contrun.store.state import RunState
 
 T = TypeVar("T")
 
@@ -110,7 +112,7 @@ def _lay_out(head: Head, unpacked: Path, submission: Path, name: str | None) -> 
     staged.mkdir()
     code = _code(head, spec, unpacked, submission, staged, masked)
     if spec.build and (unpacked / "build").is_dir():
-        (unpacked / "build").rename(submission / context.kept_name(spec.build))
+        (unpacked / "build").rename(submission / build_context.kept_name(spec.build))
     if image and (unpacked / recorded_image.IMAGE_FILE).is_file():
         recorded_image.refuse_names(unpacked / recorded_image.IMAGE_FILE)
         (unpacked / recorded_image.IMAGE_FILE).rename(submission / recorded_image.IMAGE_FILE)
@@ -130,7 +132,7 @@ def _lay_out(head: Head, unpacked: Path, submission: Path, name: str | None) -> 
         user=caller_name(),
         spec=to_data(spec),
         version=__version__,
-        engine=find_endpoint() if spec.runtime == "docker" and not spec.slurm else None,
+        engine=None if spec.on_cluster else runtime_of(spec).locate(),
         lock_folder=os.path.abspath(default_folder()),
         image=image.id if image else None,
         cuda=head.cuda,
@@ -174,7 +176,7 @@ def _checkpoint(head: Head, unpacked: Path, staged: Path) -> CheckpointEntry | N
         raise Damage("its checkpoint's id is damaged")
     (staged / "checkpoints").mkdir()
     folder = (unpacked / "checkpoint").rename(staged / "checkpoints" / entry.id)
-    restore.verify(folder, Pulse())
+    restore.verify(folder, Keepalive())
     if entry.kind == "commit":
         recorded_image.refuse_names(folder / "image.tar")
     return entry
@@ -223,7 +225,7 @@ def host_paths(run: Run) -> Iterator[str]:
     def there(path: str) -> str:
         return "" if os.path.exists(path) else ", not on this machine"
 
-    if spec.runtime == "host":
+    if not spec.capabilities.isolates:
         yield "everything that you can: it runs as you, in no container"
     if spec.code and spec.code.live:
         yield f"{spec.code.path} as /job (read-write{there(spec.code.path)})"

@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
+from contrun.base.streams import first_found
 from contrun.errors import UsageError
-from contrun.redact import IN_A_URL, URL_PASSWORD, Secret, looks_secret, names_by_form, variables
-from contrun.repro.streams import first_found
 from contrun.spec.model import Spec
+from contrun.spec.secret_names import looks_secret
+from contrun.store.redact import IN_A_URL, URL_PASSWORD, Secret, names_by_form, variables
 from contrun.store.run import Run
 
 _URL_PASSWORD = re.compile(URL_PASSWORD.pattern.encode())

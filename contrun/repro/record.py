@@ -3,48 +3,49 @@
 import atexit
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from contrun import __version__
-from contrun.deadline import Background
+from contrun.base.deadline import Background
+from contrun.base.machine import host_name
+from contrun.base.records import from_data, to_data
+from contrun.base.version import __version__
 from contrun.errors import ContrunError
-from contrun.gpu.cards import Reading
-from contrun.machine import host_name
-from contrun.records import from_data, to_data
-from contrun.repro import packages, surroundings, tags
-from contrun.repro.surroundings import ImageFacts, LiveCode, Surroundings
-from contrun.runtime import engine
+from contrun.gpu.cards import Card, Reading
+from contrun.runtime import surroundings
+from contrun.runtime.hooks import LiveAttempt, Monitor
+from contrun.runtime.surroundings import GpuFacts, ImageFacts, LiveCode, Surroundings
+from contrun.store import events
 from contrun.store.durable import read_json, write_json
 from contrun.store.run import Run
 from contrun.store.state import RunState
 
 if TYPE_CHECKING:
-    from contrun.supervise.context import LiveAttempt
+    from contrun.gpu.probe import Probe
 
 _MOMENT = 1.0
 _AFTER_THE_END = 15.0
 
 
-class Recorder:
+class Recorder(Monitor):
     """Writes an attempt's surroundings to its folder, each part as soon as it is known."""
 
-    def __init__(self, attempt: "LiveAttempt") -> None:
-        self._attempt, self._run = attempt, attempt.context.run
+    def __init__(self, attempt: LiveAttempt, probe: "Probe | None") -> None:
+        self._attempt, self._run, self._probe = attempt, attempt.context.run, probe
         self._found = surroundings.load(self._run, attempt.number)
         self._mutex = threading.Lock()
         self._work = Background("recording the run's surroundings", self._gather)
 
     def tick(self, now: float) -> None:
-        if self._attempt.probe and self._found.gpus is None:
-            self._note_cards(self._attempt.probe.latest())
+        if self._probe and self._found.gpus is None:
+            self._note_cards(self._probe.latest())
 
     def close(self) -> None:
         self.tick(0)
-        if self._attempt.probe and self._found.gpus is None:
-            self._note_cards(self._attempt.probe.fresh(_MOMENT * 0.9))
+        if self._probe and self._found.gpus is None:
+            self._note_cards(self._probe.fresh(_MOMENT * 0.9))
         self._wait(_MOMENT)
         if not self._work.done:
             # The run ends on time, and the supervisor stays a little longer.
@@ -66,7 +67,7 @@ class Recorder:
 
     def _note_cards(self, reading: Reading | None) -> None:
         if reading and (cards := reading.among(self._attempt.gpus)):
-            self._note(driver=reading.driver, driver_cuda=reading.cuda, gpus=surroundings.gpu_facts(cards))
+            self._note(driver=reading.driver, driver_cuda=reading.cuda, gpus=_gpu_facts(cards))
 
     def _gather(self) -> None:
         spec, image = self._run.spec, self._attempt.context.state.image
@@ -84,24 +85,8 @@ class Recorder:
             self._note(live_code=LiveCode(found.commit, found.changes, found.patch))
         if self._found.pythons is not None:
             return
-        if spec.runtime == "host" or not image:
-            self._note(pythons=packages.of_host_job(self._attempt.job))
-            return
-        self._gather_from_engine(image)
-
-    def _gather_from_engine(self, image: str) -> None:
-        from docker.errors import APIError
-
-        run, endpoint = self._run, self._run.record.engine
-        with suppress(APIError):
-            with engine.answering("give its version"):
-                version = engine.client(endpoint).version()
-            product = "Podman" if engine.podman_version(version) else "Docker"
-            self._note(
-                engine=f"{product} {version['Version']}", image=surroundings.image_facts(endpoint, image)
-            )
-            tags.keep(run.home, endpoint, image)
-        self._note(pythons=packages.of_image(run.home, endpoint, image))
+        for facts in self._attempt.job.surroundings(image):
+            self._note(**facts)
 
 
 @dataclass(frozen=True)
@@ -127,13 +112,12 @@ class RunRecord:
 
 def submitted_image(run: Run, state: RunState) -> str | None:
     """The id of the image that the run began with, whatever `resume --set` has made of it since."""
-    first = next((event for event in state.events if event["event"] == "prepared"), {})
-    return run.record.image or first.get("image")
+    return run.record.image or next((one.image for one in state.every(events.Prepared)), None)
 
 
 def record_of(run: Run, look: bool = False) -> RunRecord:
     """It reads files only, unless `look` lets it ask the engine for what no supervisor wrote down."""
-    from contrun.repro.recorded_image import facts_of
+    from contrun.runtime.docker.images.recorded_image import facts_of
     from contrun.spec.document import to_document
     from contrun.spec.model import Spec
 
@@ -162,12 +146,22 @@ def record_of(run: Run, look: bool = False) -> RunRecord:
 def _completed(
     run: Run, image_id: str, image: ImageFacts | None, first: Surroundings
 ) -> tuple[ImageFacts | None, Surroundings]:
-    from docker.errors import APIError
+    from contrun.runtime.docker import packages
+    from contrun.runtime.docker.images import recorded_image
 
-    with suppress(ContrunError, APIError):
-        image = image or surroundings.image_facts(run.record.engine, image_id)
+    with suppress(ContrunError):
+        image = image or recorded_image.image_facts(run.record.engine, image_id)
         if image and first.pythons is None:
             first = replace(
                 first, image=image, pythons=packages.of_image(run.home, run.record.engine, image_id)
             )
     return image, first
+
+
+def _gpu_facts(cards: Sequence[Card]) -> tuple[GpuFacts, ...]:
+    return tuple(
+        GpuFacts(
+            card.uuid, card.name, card.capability and ".".join(map(str, card.capability)), card.memory_total
+        )
+        for card in cards
+    )

@@ -1,1 +1,1 @@
-"""Starting and ending jobs. `job` is the protocol; Docker and the host implement it."""
+"""Where a job runs. `protocol` says what a runtime is, and `docker` and `host` are the two."""

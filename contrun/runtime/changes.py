@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from contrun.deadline import within
+from contrun.base.deadline import within
 from contrun.errors import NoAnswer
 
 _CACHES = frozenset(

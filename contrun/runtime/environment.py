@@ -1,6 +1,7 @@
 """The variables that a job gets."""
 
 import os
+import re
 from collections.abc import Mapping
 
 from contrun.runtime.folders import AFTER, HOME
@@ -12,6 +13,10 @@ CUDA_CACHE = "/.attempt/cuda-cache"
 
 # The most that CUDA allows. An old framework compiled for a new card overflows the default.
 _CUDA_CACHE_SIZE = str(4 << 30)
+# What differs between two logins of one user, and so doesn't make a host job a different one.
+LOGIN_VARIABLE = re.compile(
+    r"(SSH|XDG|TERM|TMUX|DBUS|VSCODE|GPG|KRB5|MOTD|LC)_?\w*|_|(OLD)?PWD|SHLVL|STY|WINDOW\w*|DISPLAY|COLUMNS|LINES"
+)
 _LOCALE = ("LANG", "LC_ALL", "LC_CTYPE")
 
 
@@ -40,6 +45,10 @@ def secrets(run: Run) -> dict[str, str]:
     return {name: environment[name] for name in run.spec.secrets if name in environment}
 
 
+def terminal() -> dict[str, str]:
+    return {"TERM": os.environ["TERM"]} if "TERM" in os.environ else {}
+
+
 def in_container(run: Run, attempt: Attempt, image_env: Mapping[str, str], user: str) -> dict[str, str]:
     """What is added to the image's own variables. Secrets go through the launcher instead."""
     return {
@@ -60,8 +69,8 @@ def on_host(run: Run, attempt: Attempt) -> dict[str, str]:
     base = dict(run.private().environment)
     for stale in ("CONTRUN_RESUME_FROM", "CONTRUN_AFTER"):  # from a submitter that is itself a job
         base.pop(stale, None)
-    if run.on_slurm:
-        base |= {name: value for name, value in os.environ.items() if name.startswith("SLURM")}
+    inherited = tuple(attempt.launch.get("inherit", ()))
+    base |= {name: value for name, value in os.environ.items() if name.startswith(inherited)}
     return {
         **base,
         **_defaults(base),

@@ -15,7 +15,7 @@ AFTER = "/after"
 def mounts(run: Run) -> list[Volume]:
     """The work folder, HOME, volumes, and the work folders of the runs that came before."""
     found = [Volume(str(run.work), WORK), *run.spec.volumes]
-    if run.spec.runtime == "docker" and all(volume.target != HOME for volume in found):
+    if run.spec.capabilities.isolates and all(volume.target != HOME for volume in found):
         found.append(Volume(str(run.job_home), HOME))
     for name, run_ids in run.record.after.items():
         for earlier in map(run.home.run, run_ids):
@@ -47,7 +47,7 @@ def on_host(run: Run, path: str) -> Path | None:
     for one in sorted(mounts(run), key=lambda one: -len(one.target)):
         if path == one.target or path.startswith(one.target.rstrip("/") + "/"):
             return None if one.named else Path(one.source, posixpath.relpath(path, one.target))
-    return Path(path) if run.spec.runtime == "host" else None
+    return Path(path) if not run.spec.capabilities.isolates else None
 
 
 def cuda_cache(run: Run) -> Path:

@@ -1,17 +1,22 @@
 """The protocol between a supervisor and one attempt's processes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from contrun.base.machine import Process
 from contrun.errors import ContrunError
-from contrun.machine import Process
 from contrun.spec.model import Command
 from contrun.store.run import Run
 from contrun.store.state import Attempt
 
 if TYPE_CHECKING:
+    from contrun.runtime.hooks import Monitor
     from contrun.runtime.launcher import Launcher
+
+
+File = tuple[str, float, bytes]
+"""Its name, when it changed, and what it holds."""
 
 
 class StartError(ContrunError):
@@ -29,6 +34,7 @@ class Launch:
     command: Command
     env: Mapping[str, str] = field(default_factory=dict)
     heartbeat: float | None = None  # seconds without a `beat` after which the launcher ends the job
+    inherit: tuple[str, ...] = ()  # a host job gets the supervisor's variables that start like these
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,18 @@ class Job(Protocol):
     def execute(self, argv: Sequence[str], seconds: float) -> tuple[int, bytes]:
         """Run a command beside the job, as its user, and return the exit code and output."""
 
+    def attach(self, argv: Sequence[str]) -> int:
+        """Like `execute`, on this terminal or these pipes. Without a command it is a shell."""
+
+    def monitors(self) -> "Mapping[str, Callable[[], Monitor]]":
+        """What the runtime itself must do while the job runs, each under a name for messages."""
+
+    def surroundings(self, image: str | None) -> Iterator[Mapping[str, Any]]:
+        """Fields of `Surroundings`, as they become known."""
+
+    def logs_inside(self, patterns: Callable[[str], Iterable[str]]) -> Iterator[File]:
+        """Small files that the host can't see. `patterns` gets the workdir, and `*` stands for a number."""
+
     def wrote_files(self) -> bool:
         """Whether this attempt changed anything in its work folder, HOME, volumes or container."""
 
@@ -81,17 +99,6 @@ class Job(Protocol):
         """Give the caller the files that a job of another user wrote. It works on a running job too."""
 
     def remove(self) -> None: ...
-
-
-def job_of(run: Run, attempt: Attempt) -> Job:
-    """A handle on an attempt, from any process of the host that it runs on."""
-    if run.spec.runtime == "host":
-        from contrun.runtime.host import HostJob
-
-        return HostJob(run, attempt)
-    from contrun.runtime.container import ContainerJob
-
-    return ContainerJob(run, attempt)
 
 
 def after_restart(launcher: "Launcher") -> JobStatus:

@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from contrun.machine import Process, process_stat
+from contrun.base.machine import Process, process_stat
+from contrun.runtime import traceable
 from contrun.runtime.job import Launch
 from contrun.spec.model import Spec
 from contrun.store.durable import read_untrusted, write_bytes
-from contrun.watch import traceable
 
 SCRIPT = "launch/launcher.sh"
 

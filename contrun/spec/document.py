@@ -16,7 +16,7 @@ def to_document(spec: Spec) -> dict[str, Any]:
         "name": spec.name,
         "image": spec.image,
         "build": spec.build and _build(spec.build),
-        "runtime": None if spec.runtime == "docker" else spec.runtime,
+        "runtime": None if spec.runtime == Spec.runtime else spec.runtime,
         "command": _plain(spec.command),
         "entrypoint": _plain(spec.entrypoint),
         "setup": spec.setup,

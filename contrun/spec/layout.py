@@ -2,11 +2,8 @@
 
 import posixpath
 
+from contrun.base.tree import is_under
 from contrun.spec.model import WORK, Spec, Volume
-
-
-def is_under(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def job_path(spec: Spec, path: str = ".") -> str:
@@ -27,4 +24,4 @@ def submitted_path(spec: Spec, path: str) -> str | None:
         return None if volume.named else volume.source + path[len(volume.target) :]
     if is_under(path, WORK):
         return spec.code.path + path[len(WORK) :] if spec.code else None
-    return path if spec.runtime == "host" else None
+    return path if not spec.capabilities.isolates else None

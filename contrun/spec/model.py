@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from contrun.spec.capabilities import CAPABILITIES, Capabilities
+
 WORK = "/job"
 """Where every container sees the run's work folder."""
 
@@ -140,6 +142,15 @@ class Spec:
     after: tuple[str, ...] = ()
     priority: int = 0
     slurm: Slurm | None = None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return CAPABILITIES[self.runtime]
+
+    @property
+    def on_cluster(self) -> bool:
+        """Whether a cluster's scheduler picks its machine."""
+        return self.slurm is not None
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from contrun.deadline import within
+from contrun.base.deadline import within
 from contrun.spec import model, schema
 from contrun.spec.expand import expand_params, expand_variables, host_path, variables_in
 from contrun.spec.findings import Findings
 from contrun.spec.layout import job_path, submitted_path
 from contrun.spec.problems import Mistake, Place, quote
 from contrun.spec.rules import check_variable
+from contrun.spec.secret_names import likely_secret
 from contrun.spec.textfile import FILE_SYSTEM_DEADLINE, BadText, read_text
 from contrun.spec.tree import KeyPath
 
@@ -187,8 +188,6 @@ class Resolver:
 
     def _build_argument(self, name: str, written: str, params: Params) -> str:
         """It is stored with the run and in the image's history, so no secret may be expanded into it."""
-        from contrun.redact import likely_secret
-
         key = ("build", "args", name)
         for used in variables_in(written):
             if used in self.document.secrets or (

@@ -5,8 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from contrun.base.tree import is_under
+from contrun.spec.capabilities import CAPABILITIES
 from contrun.spec.findings import Findings
-from contrun.spec.layout import is_under, job_path, volume_at
+from contrun.spec.layout import job_path, volume_at
 from contrun.spec.model import WORK, Spec
 from contrun.spec.problems import RETYPE, Place, Problem, quote
 from contrun.spec.schema import Document
@@ -33,7 +35,7 @@ def check_rules(document: Document, specs: Sequence[Spec], findings: Findings) -
     _gpus(first, findings)
     _ports(document, specs, findings)
     _slurm(first, findings)
-    if first.runtime == "host":
+    if not first.capabilities.isolates:
         _host_runtime(first, findings)
     # Of a matrix, only runs that differ in their paths need a look each.
     for spec in {(one.volumes, one.workdir, one.checkpoint, one.resume): one for one in specs}.values():
@@ -48,9 +50,10 @@ def check_rules(document: Document, specs: Sequence[Spec], findings: Findings) -
 def _required(document: Document, findings: Findings) -> None:
     if document.command is None and findings.sound("command"):
         findings.refuse((), "`command` is missing", "add the line to run, such as `command: python train.py`")
-    if document.runtime == "docker" and document.image and document.build:
+    has_images = CAPABILITIES[document.runtime].has_images
+    if has_images and document.image and document.build:
         findings.refuse(("build",), "the spec has both `image` and `build`", "keep one")
-    nowhere = document.runtime == "docker" and not (document.image or document.build)
+    nowhere = has_images and not (document.image or document.build)
     if nowhere and findings.sound("image", "build", "runtime", "services"):
         fix = "add `image: NAME` or `build: FOLDER`, or `runtime: host` to run without Docker"
         findings.refuse((), "the spec doesn't say what to run in", fix)
@@ -190,11 +193,11 @@ def _volumes(spec: Spec, findings: Findings) -> None:
             findings.refuse(path, f"{target} can't be mounted over", "choose another target, such as /data")
         elif target in targets:
             findings.refuse(path, f"two volumes are mounted at {target}", "give each its own target")
-        elif spec.runtime == "host" and volume.named:
+        elif volume.named and not spec.capabilities.has_named_volumes:
             findings.refuse(
                 path, "`runtime: host` has no Docker volumes", f"name a folder: ./{volume.source}"
             )
-        elif spec.runtime == "host" and not is_under(target, WORK) and target != volume.source:
+        elif not spec.capabilities.isolates and not is_under(target, WORK) and target != volume.source:
             fix = f"write {volume.source}:{WORK}{target}, or have the job use {volume.source} itself"
             findings.refuse(path, f"`runtime: host` can't make a folder appear at {target}", fix)
         targets.add(target)
@@ -215,7 +218,7 @@ def _checkpoint(spec: Spec, findings: Findings) -> None:
                 findings.refuse(key, "takes no ~ or pattern, and no ${VAR} but the matrix's", fix)
         elif volume is None and not is_under(path, WORK):
             fix = f"add `volumes: [{path}:{path}]`"
-            if spec.runtime == "docker":
+            if spec.capabilities.can_commit:
                 fix = f"save under {WORK}, add `volumes: [FOLDER:{path}]`, or use `commit: true` instead"
             findings.refuse(key, f"{path} is under neither {WORK} nor a volume", fix)
         elif volume and volume.read_only:
@@ -231,7 +234,7 @@ def _resume(spec: Spec, findings: Findings) -> None:
         return
     path = job_path(spec, when)
     volume = volume_at(spec, path)
-    anywhere = spec.runtime == "host" or (spec.checkpoint and spec.checkpoint.commit)
+    anywhere = not spec.capabilities.isolates or (spec.checkpoint and spec.checkpoint.commit)
     seen = not volume.named if volume else anywhere or is_under(path, WORK) or is_under(path, "/after")
     if _UNEXPANDED.search(when):
         fix = f"write it as the job sees it, such as {WORK}/checkpoints/*.pt"

@@ -237,9 +237,9 @@ class Checkpoint(Section):
     short_key = "enabled"
     enabled: Switch = key("What `checkpoint: off` sets.", True)
     every: Duration = key("The time between checkpoints.", "15m")
-    paths: Many[Text] = key("The folders to save, as the job sees them: under `/job` or a volume.", [])
+    paths: Many[Text] = key("The folders to copy, as the job sees them: under `/job` or a volume.", [])
     exclude: Many[Text] = key("Patterns of files and folders to leave out.", [])
-    commit: Switch = key("Also save the container's own files, with `docker commit`.", False)
+    commit: Switch = key("Also keep the container's own files, with `docker commit`.", False)
     keep: Count = key("How many checkpoints to keep.", 3)
 
 
@@ -312,7 +312,7 @@ class Document(Section):
     resources: Resources = key("Limits.", {})
     stop: Stop = key("How the job is asked to end.", {})
     watchdog: Watchdog = key("Catches hangs. `off`, or the keys below.", {})
-    checkpoint: Checkpoint | None = key("Saves the job's files at intervals.")
+    checkpoint: Checkpoint | None = key("Copies the job's saves at intervals.")
     resume: Resume | None = key(
         "`on`, `off`, or the keys below. `checkpoint` turns it on. "
         "With neither, an attempt is repeated only if it wrote no files."

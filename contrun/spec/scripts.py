@@ -1,4 +1,7 @@
-"""Reads the scripts that a command would run, for mistakes that would only show once it has started."""
+"""Reads the scripts that a command would run, for mistakes that would only show once it has started.
+
+It runs none of them, so it misses one whose name is worked out at run time, or that only the image has.
+"""
 
 import os
 import posixpath
@@ -10,7 +13,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from contrun.deadline import within
+from contrun.base.deadline import within
 from contrun.errors import NoAnswer
 from contrun.spec.calls import Script, as_shell_line, python_imports, shell_calls
 from contrun.spec.layout import job_path, submitted_path, volume_at
@@ -126,7 +129,7 @@ class _Search:
             yield from shell_calls(text, script.cwd, folder, script.certain, in_script=True)
 
     def warn_of_cards(self, spec: Spec, place: Place) -> None:
-        if spec.runtime == "host":
+        if not spec.capabilities.isolates:
             risk, fix = "so the job may use a card that is leased to someone else", "remove that setting"
         elif spec.gpus.wanted:
             risk = "but the container has only the run's own cards, numbered from 0; another index hides them"

@@ -3,7 +3,7 @@
 import codecs
 import os
 
-from contrun.deadline import within
+from contrun.base.deadline import within
 from contrun.spec.problems import Mistake
 
 MAX_BYTES = 1 << 20

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable
 from typing import TypeVar
 
-from contrun import units
+from contrun.base import units
 from contrun.spec.model import Command, Port
 from contrun.spec.problems import Mistake, quote
 

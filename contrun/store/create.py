@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from contrun.records import to_data
+from contrun.base.records import to_data
 from contrun.store.durable import sync_folder, write_json
 from contrun.store.home import NEWEST, Home
 from contrun.store.run import Private, Record, Run
@@ -47,7 +47,7 @@ def create_runs(home: Home, records: Sequence[Record], private: Private, active:
             write_json(staged / "private.json", to_data(private), 0o600)
     shared.unlink()
     if not one_by_one:
-        from contrun.store.blocks import sync_file_system
+        from contrun.base.blocks import sync_file_system
 
         sync_file_system(submission)
     # The index comes first: an entry without its run is tidied away, but a run without one would be stranded.

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from contrun.base.machine import host_name, on_network
 from contrun.errors import ContrunError
-from contrun.machine import host_name, on_network
 from contrun.store.durable import names_in, read_json, sync_folder
 from contrun.store.run import Run
 
@@ -85,12 +85,12 @@ class Home:
         return sorted((self.path / "runs").glob(".*.removed"))
 
     def deactivate(self, run_id: str) -> None:
-        for index in (self.path / "active", self.slurm_folder):
+        for index in (self.path / "active", self.cluster_folder):
             (index / run_id).unlink(missing_ok=True)
 
     def poke(self, run: Run) -> None:
         """Have the run's dispatcher read it again. It can't afford to look at every queued run each time."""
-        if run.on_slurm:
+        if run.on_cluster:
             return
         inbox = self.path / "hosts" / run.record.host / "inbox"
         with suppress(OSError):
@@ -108,15 +108,15 @@ class Home:
         return [run for run in map(self.run, run_ids) if run.exists()]
 
     @property
-    def slurm_folder(self) -> Path:
-        """An index of the active runs that Slurm schedules."""
+    def cluster_folder(self) -> Path:
+        """An index of the active runs that a cluster's scheduler has."""
         return self.path / "slurm"
 
     def queue_file(self, owner: str) -> Path:
         return self.path / "hosts" / owner / "queue.json"
 
     def queue(self, owner: str) -> dict[str, Any]:
-        """Why each queued run waits, as a host's dispatcher, or SLURM, last said."""
+        """Why each queued run waits, as a host's dispatcher, or CLUSTER, last said."""
         return read_json(self.queue_file(owner)) or {}
 
     def named(self, name: str) -> list[Run]:

@@ -14,12 +14,13 @@ from typing import Any
 
 from contrun.store.durable import names_in, sync_folder, write_json
 
-Event = dict[str, Any]
+Entry = dict[str, Any]
+"""One line. `store.events` has a type for each kind."""
 
 _RESERVE = 128 << 10
 
 
-def parse(data: bytes) -> Iterator[Event]:
+def parse(data: bytes) -> Iterator[Entry]:
     """The whole events in `data`. A power cut leaves torn lines and runs of NULs, which are skipped."""
     for line in data.replace(b"\0", b"\n").split(b"\n"):
         if line.startswith(b'{"event"'):
@@ -27,8 +28,8 @@ def parse(data: bytes) -> Iterator[Event]:
                 yield json.loads(line)
 
 
-def read(folder: Path) -> list[Event]:
-    events: list[Event] = []
+def read(folder: Path) -> list[Entry]:
+    events: list[Entry] = []
     counted = None
     for name in reversed(names_in(folder)):
         found = list(parse((folder / name).read_bytes()[:counted]))
@@ -71,13 +72,13 @@ class Journal:
 
     def reserve(self) -> None:
         """Keep room for the events that tell of a full disk."""
-        from contrun.store.blocks import reserve
+        from contrun.base.blocks import reserve
 
         self._reserved = True
         with suppress(OSError):
             reserve(self._descriptor, os.fstat(self._descriptor).st_size, _RESERVE)
 
-    def append(self, event: Event) -> None:
+    def append(self, event: Entry) -> None:
         size = os.fstat(self._descriptor).st_size
         torn = size and os.pread(self._descriptor, 1, size - 1) != b"\n"
         data = (b"\n" if torn else b"") + json.dumps(event).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""How an attempt ended, and what follows it, as the journal keeps them."""
+"""How an attempt ended, what it left and what follows it, as the journal keeps them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -56,7 +56,37 @@ class Decision:
     reason: str
     state: State = "failed"  # for `finish`
     delay: float = 0
-    restore: str | None = None  # the checkpoint to step back to; None goes on from the live files
+    restore: str | None = None  # the checkpoint to roll back to; None goes on from the live files
     avoid: tuple[str, ...] = ()  # for `requeue`: cards to take only if no other will do
     advice: tuple[str, ...] = ()  # goes before the outcome's own
     detail: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckpointEntry:
+    """A complete checkpoint. It is journalled only once its files are durable."""
+
+    id: str
+    kind: Literal["volume", "commit"]
+    created: float
+    attempt: int
+    step: int | None = None
+    size: int = 0
+    detail: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Aftermath:
+    """What a failed attempt's files showed."""
+
+    saved: bool = False  # it wrote a new save
+    shared: bool = False  # some checkpointed folder is a volume or a live folder
+    other_file: str | None = None  # its error names this file, and none of the run's saves
+
+
+@dataclass(frozen=True)
+class MovedFile:
+    path: str
+    to: str
+    reason: str  # worded to follow the path
+    grounds: str  # what entitled contrun to move it; "commit" for a damaged save inside an image

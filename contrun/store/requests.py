@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from contrun.machine import host_name
+from contrun.base.machine import host_name
 from contrun.store.durable import names_in, read_json, write_json
 from contrun.store.run import Run
 

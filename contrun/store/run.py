@@ -7,10 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from contrun.base.machine import host_name
+from contrun.base.records import from_data
 from contrun.errors import ContrunError
-from contrun.machine import host_name
-from contrun.records import from_data
-from contrun.store import journal
+from contrun.spec.capabilities import CAPABILITIES
+from contrun.store import events, journal
 from contrun.store.durable import read_json
 from contrun.store.state import RunState
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from contrun.store.home import Home
 
 FORMAT = 1
-SLURM = "@slurm"  # in place of a host's name
+CLUSTER = "@slurm"  # in place of a host's name
 
 
 @dataclass(frozen=True)
@@ -92,13 +93,13 @@ class Run:
         return f"{self.record.name} ({self.id})"
 
     @property
-    def on_slurm(self) -> bool:
+    def on_cluster(self) -> bool:
         return self.record.spec.get("slurm") is not None
 
     @property
     def scheduler(self) -> str:
         """Whose queue it waits in: see `Home.queue`."""
-        return SLURM if self.on_slurm else self.record.host
+        return CLUSTER if self.on_cluster else self.record.host
 
     @property
     def owned_here(self) -> bool:
@@ -112,10 +113,10 @@ class Run:
         """Replay the journal. Each call reads it again."""
         record = self.record
         state = RunState(since=record.created, image=record.image, cuda=record.cuda)
-        state.prepared = bool(record.image) or (record.spec["runtime"] == "host" and not record.spec["setup"])
+        state.prepared = bool(record.image) or not CAPABILITIES[record.spec["runtime"]].has_images
         state.warnings = {f"submission-{index}": text for index, text in enumerate(record.warnings)}
-        for event in journal.read(self.journal_folder):
-            state.apply(event)
+        for entry in journal.read(self.journal_folder):
+            state.apply(entry)
         return state
 
     def live(self) -> dict[str, Any]:
@@ -132,8 +133,9 @@ class Run:
 
     def frozen_code(self, state: RunState | None = None) -> Path | None:
         """The code as submitted or, given the state, as `resume --code` last replaced it."""
-        code = (state and state.latest("code")) or self.record.code
-        return self.submission_folder / str(code["folder"]) if code else None
+        if replaced := state and state.latest(events.CodeReplaced):
+            return self.submission_folder / replaced.folder
+        return self.submission_folder / str(self.record.code["folder"]) if self.record.code else None
 
     @property
     def preparation_log(self) -> Path:

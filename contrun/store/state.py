@@ -1,16 +1,16 @@
-"""What a run's journal adds up to. Times are seconds since the epoch.
-
-Events that this module doesn't know stay in `RunState.events` for whoever wrote them.
-"""
+"""What a run's journal adds up to. Times are seconds since the epoch."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, TypeVar
 
-from contrun.machine import Process, boot_id, host_name
-from contrun.records import from_data
-from contrun.store.journal import Event
-from contrun.store.outcome import Cause, Decision, Ending, Outcome, State
+from contrun.base.machine import Process, boot_id, host_name
+from contrun.store import events
+from contrun.store.events import Event
+from contrun.store.journal import Entry
+from contrun.store.outcome import Aftermath, Cause, CheckpointEntry, Decision, Ending, Outcome, State
+
+E = TypeVar("E", bound=Event)
 
 FINAL: tuple[State, ...] = ("succeeded", "failed", "stopped")
 
@@ -24,28 +24,6 @@ NEXT: Mapping[State, tuple[State, ...]] = {
     "failed": ("queued",),
     "stopped": ("queued",),
 }
-
-
-@dataclass(frozen=True)
-class CheckpointEntry:
-    """A complete checkpoint. It is journalled only once its files are durable."""
-
-    id: str
-    kind: Literal["volume", "commit"]
-    created: float
-    attempt: int
-    step: int | None = None
-    size: int = 0
-    detail: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Aftermath:
-    """What a failed attempt's files showed."""
-
-    saved: bool = False  # it wrote a new save
-    shared: bool = False  # some checkpointed folder is a volume or a live folder
-    other_file: str | None = None  # its error names this file, and none of the run's saves
 
 
 @dataclass
@@ -100,12 +78,13 @@ class RunState:
     checkpoints: list[CheckpointEntry] = field(default_factory=list)  # oldest first
     warnings: dict[str, str] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)  # as stored, with those of unknown kinds
 
     @classmethod
-    def replay(cls, events: Iterable[Event]) -> "RunState":
+    def replay(cls, entries: Iterable[Entry]) -> "RunState":
         state = cls()
-        for event in events:
-            state.apply(event)
+        for entry in entries:
+            state.apply(entry)
         return state
 
     @property
@@ -121,83 +100,93 @@ class RunState:
         last = self.last
         return last if last and last.started is not None and last.ended is None else None
 
+    @property
+    def ever_taken(self) -> list[CheckpointEntry]:
+        """All checkpoints as last noted, also those that have been removed."""
+        return list({one.checkpoint.id: one.checkpoint for one in self.every(events.Checkpointed)}.values())
+
+    @property
+    def reopenings(self) -> list[float]:
+        """The time of each `contrun resume`."""
+        return [one.at for one in self.every(events.Entered) if one.reopened]
+
     def running_time(self, now: float) -> float:
         return sum(
             now - one.started if one.started and not one.ended else one.seconds for one in self.attempts
         )
 
-    def latest(self, kind: str) -> Event | None:
-        return next((event for event in reversed(self.events) if event["event"] == kind), None)
+    def every(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
 
-    def apply(self, event: Event) -> None:
-        self.events.append(event)
-        kind = event["event"]
-        if kind == "attempt":
-            self.attempts.append(from_data(Attempt, {**event, "created": event["at"]}))
-        elif kind == "attempt_withdrawn":  # it never started
-            self.attempts = [one for one in self.attempts if one.number != event["number"]]
-        elif kind in ("container", "started", "ending", "ended", "aftermath", "cleared", "decided"):
-            # A container that was kept can be cleared long after its attempt.
-            for attempt in self.attempts if kind == "cleared" else self.attempts[-1:]:
-                if attempt.number == event["number"]:
-                    _apply_to_attempt(attempt, event)
-        elif kind.startswith("checkpoint"):
-            self._apply_to_checkpoints(event)
-        else:
+    def latest(self, kind: type[E]) -> E | None:
+        return next((event for event in reversed(self.events) if isinstance(event, kind)), None)
+
+    def apply(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        if event := events.parse(entry):
+            self.events.append(event)
             self._apply_to_run(event)
+            self._apply_to_attempts(event)
 
     def _apply_to_run(self, event: Event) -> None:
-        match event["event"]:
-            case "state":
-                self.state, self.reason, self.since = event["state"], event["reason"], event["at"]
-                self.exit_code, self.cause = event.get("exit_code"), event.get("cause")
+        match event:
+            case events.Entered():
+                self.state, self.reason, self.since = event.state, event.reason, event.at
+                self.exit_code, self.cause = event.exit_code, event.cause
                 if self.state == "queued" or self.finished:
                     self.gpus = self.supervisor = None
                     if self.last:
                         self.last.followed = True
-                if "reopened" in event:
-                    self.reopened_after, self.reopened_from = len(self.attempts), event["reopened"]["from"]
-            case "prepared":
-                self.prepared, self.image, self.cuda = True, event.get("image"), event.get("cuda")
-            case "unprepared":
+                if event.reopened:
+                    self.reopened_after, self.reopened_from = len(self.attempts), event.reopened["from"]
+            case events.Prepared():
+                self.prepared, self.image, self.cuda = True, event.image, event.cuda
+            case events.Unprepared():
                 self.prepared = False
-            case "granted":
-                self.gpus, self.vacated = tuple(event["gpus"]), False
-            case "vacated":
+            case events.Granted():
+                self.gpus, self.vacated = event.gpus, False
+            case events.Vacated():
                 self.vacated = True
-            case "supervisor":
-                self.supervisor, self.supervisor_host = Process(*event["process"]), event["host"]
-            case "warning" if event["text"] is None:
-                self.warnings.pop(event["key"], None)
-            case "warning":
-                self.warnings[event["key"]] = event["text"]
+            case events.Supervised():
+                self.supervisor, self.supervisor_host = event.process, event.host
+            case events.Warned(key, None):
+                self.warnings.pop(key, None)
+            case events.Warned(key, str(text)):
+                self.warnings[key] = text
+            case events.Checkpointed(checkpoint):
+                known = {one.id: one for one in self.checkpoints}
+                self.checkpoints = list({**known, checkpoint.id: checkpoint}.values())
+            case events.CheckpointRemoved():
+                self.checkpoints = [one for one in self.checkpoints if one.id != event.id]
 
-    def _apply_to_checkpoints(self, event: Event) -> None:
-        if event["event"] == "checkpoint":
-            entry = from_data(CheckpointEntry, event)
-            known = {one.id: one for one in self.checkpoints}
-            self.checkpoints = list({**known, entry.id: entry}.values())
-        elif event["event"] == "checkpoint_removed":
-            self.checkpoints = [one for one in self.checkpoints if one.id != event["id"]]
+    def _apply_to_attempts(self, event: Event) -> None:
+        last = self.last
+        match event:
+            case events.Attempted():
+                fields = (event.host, event.boot, event.gpus, event.image, event.resumed_from, event.launch)
+                self.attempts.append(Attempt(event.number, event.at, *fields))
+            case events.Withdrawn(number):
+                self.attempts = [one for one in self.attempts if one.number != number]
+            case events.Cleared(number, kept):  # a container that was kept can be cleared much later
+                for attempt in (one for one in self.attempts if one.number == number):
+                    attempt.cleared, attempt.kept = True, kept
+            case _ if last and getattr(event, "number", None) == last.number:
+                _apply_to_attempt(last, event)
 
 
 def _apply_to_attempt(attempt: Attempt, event: Event) -> None:
-    match event["event"]:
-        case "container":
-            attempt.container = event["container"]
-        case "started":
-            attempt.started = event["started"]
-            attempt.root = Process(*event["root"]) if event["root"] else None
-        case "ending":
-            attempt.ending, attempt.ending_at = from_data(Ending, event["ending"]), event["at"]
-        case "ended":
-            attempt.ended, attempt.seconds = event["ended"], event["seconds"]
-            attempt.exit_code, attempt.wrote_files = event["exit_code"], event.get("wrote_files")
-            attempt.lost_power = event.get("lost_power", False)
-            attempt.outcome = from_data(Outcome, event["outcome"])
-        case "aftermath":
-            attempt.aftermath = from_data(Aftermath, event["aftermath"])
-        case "cleared":
-            attempt.cleared, attempt.kept = True, event["kept"]
-        case "decided":
-            attempt.decision, attempt.decided = from_data(Decision, event["decision"]), event["at"]
+    match event:
+        case events.Created():
+            attempt.container = event.container
+        case events.Started():
+            attempt.started, attempt.root = event.started, event.root
+        case events.EndRequested():
+            attempt.ending, attempt.ending_at = event.ending, event.at
+        case events.Ended():
+            attempt.ended, attempt.seconds, attempt.outcome = event.ended, event.seconds, event.outcome
+            attempt.exit_code, attempt.wrote_files = event.exit_code, event.wrote_files
+            attempt.lost_power = event.lost_power
+        case events.FilesExamined():
+            attempt.aftermath = event.aftermath
+        case events.Decided():
+            attempt.decision, attempt.decided = event.decision, event.at

@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from contrun.deadline import Background
+from contrun.base.deadline import Background
+from contrun.base.units import format_size
 from contrun.store.durable import write_json
 from contrun.store.log import MARK, Log
 from contrun.store.writer import Writer
-from contrun.units import format_size
 
 _FLUSH_SECONDS = 5
 _SEEN_SECONDS = 30
@@ -67,7 +67,7 @@ class LogUpkeep:
             os.fdatasync(file.fileno())
 
     def _drop_middle(self) -> None:
-        from contrun.store.blocks import punch
+        from contrun.base.blocks import punch
 
         cap = format_size(self._cap)
         for log, (start, end) in zip(

@@ -1,1 +1,1 @@
-"""The background processes: a supervisor for each started run, and the dispatcher."""
+"""One run's supervisor, and the resume policy that it follows."""

@@ -1,25 +1,27 @@
 """One attempt, from wherever its journal stands until it has ended."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from loguru import logger
 
+from contrun.base.machine import Process
+from contrun.base.records import from_data
+from contrun.base.units import format_duration
 from contrun.errors import NoAnswer
-from contrun.machine import Process
-from contrun.records import from_data
+from contrun.runtime.hooks import LiveAttempt
 from contrun.runtime.job import Job, JobStatus, Launch, StartError, StartInterrupted
 from contrun.runtime.launcher import Launcher
+from contrun.store import events
+from contrun.store.context import Context
 from contrun.store.outcome import Ending
 from contrun.store.upkeep import LogUpkeep
-from contrun.supervise.context import Context, LiveAttempt
+from contrun.supervise.allocation import Allocation
 from contrun.supervise.ending import record_end
 from contrun.supervise.monitors import Monitors
-from contrun.supervise.seat import Seat
+from contrun.supervise.plugins import Plugins
 from contrun.supervise.stopping import Stopper
-from contrun.units import format_duration
 
 if TYPE_CHECKING:
     from contrun.gpu.probe import Probe
@@ -30,10 +32,15 @@ _GPU_RELEASE_SECONDS = 30
 
 class AttemptRunner:
     def __init__(
-        self, context: Context, seat: Seat, job: Job, nap: Callable[[float, Process | None], None]
+        self,
+        context: Context,
+        allocation: Allocation,
+        job: Job,
+        plugins: Plugins,
+        nap: Callable[[float, Process | None], None],
     ) -> None:
-        self._context, self._seat, self._job, self._nap = context, seat, job, nap
-        self._attempt = job.attempt
+        self._context, self._allocation, self._job, self._nap = context, allocation, job, nap
+        self._attempt, self._clock, self._plugins = job.attempt, context.clock, plugins
         self._launcher = Launcher(context.run.attempt_folder(job.attempt.number))
         self._adopted = job.attempt.started is not None or self._launcher.claimed()
         self._stopper: Stopper | None = None
@@ -48,14 +55,16 @@ class AttemptRunner:
             if not self._launcher.claimed():
                 container, warnings = job.create(from_data(Launch, attempt.launch))
                 if container != attempt.container:
-                    context.record("container", number=attempt.number, container=container)
+                    context.record(events.Created(attempt.number, container))
                 for text in warnings:
                     context.warn(f"engine:{text}", f"Docker says: {text}")
                 # A start that the last supervisor asked for may be under way, so look again at the claim.
-                if (context.requests("stop") or not self._seat.confirm(job)) and not self._launcher.claimed():
+                if (
+                    context.requests("stop") or not self._allocation.confirm(job)
+                ) and not self._launcher.claimed():
                     job.remove()
                     if not self._launcher.claimed():
-                        context.record("attempt_withdrawn", number=attempt.number)
+                        context.record(events.Withdrawn(attempt.number))
                         return False
             root = job.start()
         except StartInterrupted:
@@ -64,8 +73,8 @@ class AttemptRunner:
         except StartError as error:
             self._end(JobStatus("exited", start_error=str(error)))
             return True
-        started = attempt.created if self._adopted else time.time()
-        context.record("started", number=attempt.number, started=started, root=root)
+        started = attempt.created if self._adopted else self._clock.time()
+        context.record(events.Started(attempt.number, started, root))
         return True
 
     def see_through(self) -> None:
@@ -76,7 +85,7 @@ class AttemptRunner:
             return
         status = self._job.status()
         if status.phase == "running":
-            self._seat.hold(self._job)
+            self._allocation.hold(self._job)
             if not self._attempt.ending:
                 self._context.enter("running")
         probe = None
@@ -85,7 +94,9 @@ class AttemptRunner:
 
             probe = Probe(focus=self._attempt.gpus)
         try:
-            monitors = Monitors(LiveAttempt(self._context, self._job, probe, self._adopted))
+            monitors = Monitors(
+                self._context, self._plugins.monitors(LiveAttempt(self._context, self._job), probe)
+            )
             try:
                 status = self._watch(monitors, status)
             finally:
@@ -98,12 +109,12 @@ class AttemptRunner:
         self._end(status)
 
     def _watch(self, monitors: Monitors, status: JobStatus) -> JobStatus:
-        context, attempt, now = self._context, self._attempt, time.monotonic()
-        began = now - max(time.time() - (attempt.started or 0), 0)
+        context, attempt, now = self._context, self._attempt, self._clock.monotonic()
+        began = now - max(self._clock.time() - (attempt.started or 0), 0)
         upkeep = LogUpkeep(context, attempt.number, now)
         tick = min(TICK, context.spec.watchdog.patience / 8)
         while status.phase in ("running", "unknown"):
-            now = time.monotonic()
+            now = self._clock.monotonic()
             upkeep.tick(now)
             # Neither a silent engine nor a full disk is a reason to stop looking.
             with suppress(NoAnswer, OSError):
@@ -116,9 +127,9 @@ class AttemptRunner:
             # Once the root is gone, the engine takes a moment to notice.
             self._nap(0.03 if attempt.root and not root and status.phase == "running" else tick, root)
             if status.phase == "running":
-                self._seconds = time.monotonic() - began
+                self._seconds = self._clock.monotonic() - began
             status = self._job.status()
-        upkeep.tick(time.monotonic(), last=True)
+        upkeep.tick(self._clock.monotonic(), last=True)
         return status
 
     def _steer(self, monitors: Monitors, now: float) -> None:
@@ -126,18 +137,18 @@ class AttemptRunner:
         stops = context.requests("stop")
         if not attempt.ending:
             ending = Ending("stopped", "stopped on request") if stops else None
-            ending = ending or self._out_of_time() or self._seat.tend() or monitors.tick(now)
+            ending = ending or self._out_of_time() or self._allocation.tend() or monitors.tick(now)
             if ending and ending.cause == "timeout":
                 monitors.save_evidence()
             if ending is None:
                 context.enter("running")
                 return
             logger.info(f"ending attempt {attempt.number}: {ending.cause}: {ending.reason}")
-            context.record("ending", number=attempt.number, ending=ending)
-        self._stopper = self._stopper or Stopper(context, self._job, time.monotonic())
+            context.record(events.EndRequested(attempt.number, ending))
+        self._stopper = self._stopper or Stopper(context, self._job, self._clock.monotonic())
         for request in stops:
             self._stopper.shorten(request.data.get("grace", float("inf")))
-        self._stopper.advance(time.monotonic())
+        self._stopper.advance(self._clock.monotonic())
 
     def _out_of_time(self) -> Ending | None:
         limit = self._context.spec.resources.time
@@ -148,14 +159,14 @@ class AttemptRunner:
 
     def _await_gpu_memory(self, probe: "Probe", pids: list[int]) -> None:
         """The driver can take a while to free a killed job's memory, and the next attempt needs it."""
-        deadline = time.monotonic() + _GPU_RELEASE_SECONDS
+        deadline = self._clock.monotonic() + _GPU_RELEASE_SECONDS
         while reading := probe.fresh(3):
             cards = reading.among(self._attempt.gpus)
             left = [one.pid for card in cards for one in card.processes or () if one.pid in pids]
             if not left:
                 self._context.warn("gpu_held", None)
                 return
-            if time.monotonic() > deadline:
+            if self._clock.monotonic() > deadline:
                 self._context.warn(
                     "gpu_held", f"the driver still holds GPU memory for the ended process {left[0]}"
                 )
@@ -164,9 +175,9 @@ class AttemptRunner:
 
     def _end(self, status: JobStatus) -> None:
         attempt, record = self._attempt, self._launcher.exit()
-        # Slurm signals a host job itself, which may then end before we have heard of it.
-        if not attempt.ending and record and record.signalled and self._seat.heartbeat:
+        # A cluster's scheduler signals a host job itself, which may then end before we have heard of it.
+        if not attempt.ending and record and record.signalled and self._allocation.heartbeat:
             self._nap(TICK, None)
-            if ending := self._seat.tend():
-                self._context.record("ending", number=attempt.number, ending=ending)
+            if ending := self._allocation.tend():
+                self._context.record(events.EndRequested(attempt.number, ending))
         record_end(self._context, attempt, status, self._seconds)

@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from contrun.base.text import screen_lines
 from contrun.store.run import Run
 from contrun.store.state import RunState
-from contrun.text import screen_lines
 
 _LOG_TAIL = 64 << 10
 _LONGEST_ERROR = 400
@@ -35,7 +35,7 @@ class Crashes:
         return self.count >= 7
 
     def describe(self, run: Run, process: str) -> str:
-        from contrun.redact import redactor
+        from contrun.store.redact import redactor
 
         return f"contrun's {process} keeps crashing: {redactor(run)(self.error)[:_LONGEST_ERROR]}"
 

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from contrun.machine import Process
+from contrun.base.clock import Clock
+from contrun.base.machine import Process
 from contrun.store.requests import WAKE
 
 
@@ -27,7 +28,7 @@ def adopt_environment(environment: Mapping[str, str]) -> None:
         os.environ.update(environment)
 
 
-class Sleeper:
+class Sleeper(Clock):
     def __init__(self, *signals: signal.Signals) -> None:
         self._reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         for number in (WAKE, *signals):

@@ -1,21 +1,21 @@
 """Diagnoses an attempt whose processes are gone, and journals its end."""
 
-import time
-
 from loguru import logger
 
-from contrun.machine import host_name
-from contrun.runtime.job import JobStatus, job_of
+from contrun.base.machine import host_name
+from contrun.base.text import printable
+from contrun.runtime.job import JobStatus
 from contrun.runtime.launcher import Launcher
+from contrun.runtime.registry import job_of
+from contrun.store import events
+from contrun.store.context import Context
 from contrun.store.outcome import Outcome
 from contrun.store.state import Attempt
-from contrun.supervise.context import Context
-from contrun.text import printable
 
 
 def record_end(context: Context, attempt: Attempt, status: JobStatus, seconds: float | None) -> None:
     """`seconds` is its running time, or None if it ended while no supervisor was looking."""
-    launcher, ended = Launcher(context.run.attempt_folder(attempt.number)), time.time()
+    launcher, ended = Launcher(context.run.attempt_folder(attempt.number)), context.clock.time()
     if seconds is None:
         ended = launcher.last_sign_of_life(attempt.started) if attempt.started else ended
         seconds = ended - (attempt.started or ended)
@@ -27,14 +27,15 @@ def record_end(context: Context, attempt: Attempt, status: JobStatus, seconds: f
             wrote = job_of(context.run, attempt).wrote_files()
     logger.info(f"attempt {attempt.number} ended with {status.exit_code}: {outcome.cause}: {outcome.summary}")
     context.record(
-        "ended",
-        number=attempt.number,
-        ended=ended,
-        seconds=seconds,
-        exit_code=status.exit_code,
-        outcome=outcome,
-        wrote_files=wrote,
-        lost_power=not attempt.on_this_boot(),
+        events.Ended(
+            attempt.number,
+            ended=ended,
+            seconds=seconds,
+            exit_code=status.exit_code,
+            outcome=outcome,
+            wrote_files=wrote,
+            lost_power=not attempt.on_this_boot(),
+        )
     )
     for index, text in enumerate(outcome.warnings):
         context.warn(f"outcome-{index}", text)

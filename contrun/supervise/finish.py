@@ -1,15 +1,15 @@
 """Ends a run, whichever process is its writer."""
 
-from contrun.store import requests
+from contrun.notify.announce import announce
+from contrun.store import events, requests
 from contrun.store.outcome import Cause, State
 from contrun.store.writer import Writer
-from contrun.views.notify import announce
 
 
 def finish(
     writer: Writer, state: State, reason: str, cause: Cause | None, exit_code: int | None = None
 ) -> None:
-    writer.enter(state, reason, cause=cause, exit_code=exit_code)
+    writer.change(events.Entered(state, reason, cause, exit_code))
     for request in requests.pending(writer.run, "stop"):
         request.done()
     writer.run.home.deactivate(writer.run.id)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Literal
 
-from contrun.checkpoint.retention import is_good
+from contrun.checkpoint.storage.retention import is_good
 from contrun.spec.model import Spec
-from contrun.store import moves
-from contrun.store.outcome import Decision
-from contrun.store.state import Attempt, CheckpointEntry, RunState
+from contrun.store import events, moves
+from contrun.store.outcome import CheckpointEntry, Decision
+from contrun.store.state import Attempt, RunState
 from contrun.supervise.history import Ended, repeats, since_progress
 
 _BLIND_ROLLBACKS = 2
@@ -42,11 +42,12 @@ def may_be_its_files(state: RunState, history: list[Ended], older: CheckpointEnt
 
 def _is_changed_and_untried(state: RunState) -> bool:
     """Whether `resume` has changed what the job runs, and the job has not trained since."""
-    changes = [
-        event["at"]
-        for event in state.events
-        if event["event"] == "code" or any(not key.startswith(_MACHINE_KEYS) for key in event.get("keys", ()))
+    amended = [
+        one
+        for one in state.every(events.Amended)
+        if any(not key.startswith(_MACHINE_KEYS) for key in one.keys)
     ]
+    changes = sorted(one.at for one in (*amended, *state.every(events.CodeReplaced)))
     since = [one for one in state.attempts if changes and one.created >= changes[-1]]
     return bool(changes) and not any(map(_trained, since))
 
@@ -61,11 +62,7 @@ def older_checkpoint(state: RunState, history: list[Ended]) -> CheckpointEntry |
     stuck = since_progress(history) or [last]
     spoilt = {one.attempt.number for one in stuck if one.outcome.failure == last.outcome.failure}
     given = {one.attempt.resumed_from for one in stuck if one.attempt.number in spoilt}
-    given |= {
-        event.get("same_as")
-        for event in state.events
-        if event["event"] == "resumed" and event.get("number") in spoilt
-    }
+    given |= {one.same_as for one in state.every(events.Resumed) if one.number in spoilt}
     # A restore may fall back to an even older one, and the one that it named may since have been removed.
     decisions = (one.attempt.decision for one in history[-len(stuck) - 1 : -1])
     limits = [one.detail["created"] for one in decisions if one and one.restore and "created" in one.detail]
@@ -120,10 +117,11 @@ def _standing_rollbacks(state: RunState) -> list[tuple[int, str]]:
     """Each as the attempt that it preceded, with its grounds. A `contrun resume` accepts those before it."""
     found: dict[int, str] = {}
     for event in state.events:
-        if event["event"] == "restoring" and event.get("after") in ("damage", "nan", "start-up"):
-            found.setdefault(event["number"], event["after"])
-        elif event["event"] == "moved" and any(one["grounds"] == "damage" for one in event["files"]):
-            found.setdefault(event["number"], "damage")
+        match event:
+            case events.Restoring(number, after="damage" | "nan" | "start-up" as after):
+                found.setdefault(number, after)
+            case events.Moved(number, files) if any(one.grounds == "damage" for one in files):
+                found.setdefault(number, "damage")
     return [
         (number, after)
         for number, after in found.items()

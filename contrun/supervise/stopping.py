@@ -1,14 +1,13 @@
 """Ends a live attempt: signal, grace, kill, and then wait for the processes to be really gone."""
 
-import time
-
 from loguru import logger
 
+from contrun.base.units import format_duration
 from contrun.errors import NoAnswer
 from contrun.runtime.job import Job
 from contrun.runtime.launcher import Launcher
-from contrun.supervise.context import Context
-from contrun.units import format_duration
+from contrun.store import events
+from contrun.store.context import Context
 
 _KILL_EVERY = 2.0
 _UNKILLABLE = 20.0
@@ -28,7 +27,7 @@ class Stopper:
         if heard and job.attempt.ending_at - heard < _JUST_SIGNALLED:
             launcher.expect_stop()
         self._signalled = launcher.stopping()
-        self._began = now - (max(time.time() - job.attempt.ending_at, 0) if self._signalled else 0)
+        self._began = now - (max(context.clock.time() - job.attempt.ending_at, 0) if self._signalled else 0)
         self._grace = float(job.attempt.ending.detail.get("grace", context.spec.stop.grace))
         # asyncio names the await that it is stuck in only on SIGINT.
         self._interrupt = bool(job.attempt.ending.detail.get("interrupt"))
@@ -68,7 +67,7 @@ class Stopper:
         self._job.kill()
         if first:
             logger.info(f"killed after a grace of {format_duration(self._grace)}")
-            self._context.record("killed", number=self._job.attempt.number, grace=self._grace)
+            self._context.record(events.Killed(self._job.attempt.number, self._grace))
         elif now - self._first_kill > _UNKILLABLE:
             self._context.enter(
                 "stopping",

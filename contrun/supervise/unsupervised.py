@@ -7,10 +7,10 @@ import os
 import time
 from contextlib import suppress
 
-from contrun.machine import host_name
-from contrun.runtime.job import job_of
+from contrun.base.machine import host_name
 from contrun.runtime.launcher import Launcher
-from contrun.store import requests
+from contrun.runtime.registry import job_of
+from contrun.store import events, requests
 from contrun.store.outcome import Cause, Decision, Ending, Outcome, State
 from contrun.store.run import Run
 from contrun.store.state import Attempt
@@ -33,7 +33,7 @@ def stand_in(writer: Writer, crashes: Crashes) -> None:
             writer.warn(WARNING, text)
         if stops:
             if not last.ending:
-                writer.record("ending", number=last.number, ending=Ending("stopped", "stopped on request"))
+                writer.record(events.EndRequested(last.number, Ending("stopped", "stopped on request")))
             writer.enter("stopping", "stopped on request")
             stop_job(run, last, min(one.data.get("grace", run.spec.stop.grace) for one in stops))
     elif stops:
@@ -110,9 +110,9 @@ def _end(writer: Writer, state: State, cause: Cause, reason: str) -> None:
                 with suppress(Exception):
                     job_of(writer.run, last).remove()
             launcher.forget_secrets()
-            writer.record("cleared", number=last.number, kept=ran and last.container is not None)
+            writer.record(events.Cleared(last.number, kept=ran and last.container is not None))
         if not last.decision:
-            writer.record("decided", number=last.number, decision=Decision("finish", reason, state))
+            writer.record(events.Decided(last.number, Decision("finish", reason, state)))
     if state == "failed":
         writer.warn(WARNING, None)
     finish(writer, state, reason, cause, last.exit_code if last else None)
@@ -125,10 +125,11 @@ def end_unseen(writer: Writer, outcome: Outcome) -> None:
     launcher = Launcher(writer.run.attempt_folder(attempt.number))
     ended, record = launcher.last_sign_of_life(attempt.started or attempt.created), launcher.exit()
     writer.record(
-        "ended",
-        number=attempt.number,
-        ended=ended,
-        seconds=ended - (attempt.started or ended),
-        exit_code=record and record.code,
-        outcome=outcome,
+        events.Ended(
+            attempt.number,
+            ended=ended,
+            seconds=ended - (attempt.started or ended),
+            exit_code=record and record.code,
+            outcome=outcome,
+        )
     )

@@ -1,1 +1,1 @@
-"""Ways to look at runs without changing them: `ps`, `top`, reports, profiles and notifications."""
+"""Runs on a terminal: `ps` and `top`."""

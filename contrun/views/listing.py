@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import click
 
-from contrun.views.glance import COLOURS, FIGURES, NOTHING, Glance, by_loss, census, figures
+from contrun.diagnose.summary import COLOURS, FIGURES, NOTHING, Summary, by_loss, census, figures
 
 _SWEEP_ROWS = 12
 _SHORT_ID = 6
@@ -23,9 +23,9 @@ class Layout(NamedTuple):
         return click.style(text, fg=colour, bold=bold) if self.colour else text
 
 
-def render(runs: Sequence[Glance], sizes: Mapping[str, int], layout: Layout) -> list[str]:
+def render(runs: Sequence[Summary], sizes: Mapping[str, int], layout: Layout) -> list[str]:
     """A table of the single runs, then one for each sweep. `sizes` counts each sweep's runs, shown or not."""
-    sweeps: dict[str, list[Glance]] = {}
+    sweeps: dict[str, list[Summary]] = {}
     for run in runs:
         if run.params:
             sweeps.setdefault(run.submission, []).append(run)
@@ -35,7 +35,7 @@ def render(runs: Sequence[Glance], sizes: Mapping[str, int], layout: Layout) -> 
     return [line for block in blocks for line in ("", *block)][1:]
 
 
-def _sweep(runs: Sequence[Glance], size: int, layout: Layout) -> list[str]:
+def _sweep(runs: Sequence[Summary], size: int, layout: Layout) -> list[str]:
     name, size = runs[0].name, max(size, len(runs))
     unlisted = f", {size - len(runs):,} finished" if size > len(runs) else ""
     title = f"{name}: a sweep of {size:,}, with {census(runs)}{unlisted}"
@@ -49,7 +49,7 @@ def _sweep(runs: Sequence[Glance], size: int, layout: Layout) -> list[str]:
     return lines
 
 
-def _telling(runs: Sequence[Glance]) -> Sequence[Glance]:
+def _telling(runs: Sequence[Summary]) -> Sequence[Summary]:
     """Of a large sweep: all that have started and not ended, then the best, the failed and the next."""
     if len(runs) <= _SWEEP_ROWS + 1:
         return runs
@@ -64,7 +64,7 @@ def _telling(runs: Sequence[Glance]) -> Sequence[Glance]:
     return [run for run in runs if run.id in chosen]
 
 
-def _table(runs: Sequence[Glance], layout: Layout) -> list[str]:
+def _table(runs: Sequence[Summary], layout: Layout) -> list[str]:
     if layout.width and runs and len(runs[0].params) * (_NARROWEST + 1) > layout.width // 2:
         runs = _with_one_parameter(runs)
     labels = list(runs[0].params) if runs and runs[0].params else ["NAME"]
@@ -90,7 +90,7 @@ def _table(runs: Sequence[Glance], layout: Layout) -> list[str]:
     return lines
 
 
-def _with_one_parameter(runs: Sequence[Glance]) -> list[Glance]:
+def _with_one_parameter(runs: Sequence[Summary]) -> list[Summary]:
     """Where there are too many for a column each, those that differ share one."""
     keys = list(runs[0].params)
     keys = [key for key in keys if len({run.params.get(key) for run in runs}) > 1] or keys
@@ -100,7 +100,7 @@ def _with_one_parameter(runs: Sequence[Glance]) -> list[Glance]:
     ]
 
 
-def _notes(run: Glance, lead: str, layout: Layout) -> Iterator[str]:
+def _notes(run: Summary, lead: str, layout: Layout) -> Iterator[str]:
     if run.reason:
         yield from _wrap(lead + run.reason, layout.width, "  ")
     for warning in run.warnings:
@@ -108,7 +108,7 @@ def _notes(run: Glance, lead: str, layout: Layout) -> Iterator[str]:
         yield from (layout.paint(line, "yellow") for line in lines)
 
 
-def _fit(runs: Sequence[Glance], labels: Sequence[str], layout: Layout) -> tuple[list[list[str]], str]:
+def _fit(runs: Sequence[Summary], labels: Sequence[str], layout: Layout) -> tuple[list[list[str]], str]:
     """The header and rows, and the gap between columns, giving up the least that makes them fit."""
 
     def rows_of(brief: bool, id_length: int | None) -> list[list[str]]:

@@ -4,9 +4,9 @@ import signal
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from contrun.text import printable
-from contrun.units import format_duration, format_size
-from contrun.watch import ranks
+from contrun.base.text import printable
+from contrun.base.units import format_duration, format_size
+from contrun.watch.culprit import ranks
 from contrun.watch.evidence import (
     Evidence,
     Frame,
@@ -19,7 +19,7 @@ from contrun.watch.evidence import (
     blamed,
     dead_workers,
 )
-from contrun.watch.verdict import Verdict
+from contrun.watch.hangs.verdict import Verdict
 
 STOPPED = "a process of the job is stopped by a signal, so the watchdog waits; `kill -CONT` resumes it"
 UNSEEN = "the job's processes can't be seen from here, so only watchdog.silence can end a hang"

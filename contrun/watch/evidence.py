@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
-from contrun.records import from_data, to_data
+from contrun.base.records import from_data, to_data
 from contrun.store.durable import read_json, write_json
 from contrun.store.run import Run
 

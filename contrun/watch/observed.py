@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from contrun.records import from_data
+from contrun.base.records import from_data
 from contrun.store.durable import read_json
 from contrun.store.run import Run
 

@@ -12,7 +12,9 @@ from pathlib import Path
 import docker
 import psutil
 
-from contrun.checkpoint import backup, container_files
+from contrun.checkpoint.capture import backup
+from contrun.checkpoint.container import container_files
+from contrun.store import events
 from tests.chaos import trainer as program
 from tests.chaos.scene import CARDS, WATCHDOG_PATIENCE
 from tests.rig.polling import PATIENCE, eventually
@@ -164,7 +166,7 @@ def keepsakes(scene, trainer):
     run = scene.home.run(trainer.run)
     state = run.state()
     ran = [one.number for one in state.attempts if one.started]
-    lacking = any(one["event"] == "warning" and one["key"] == "backup" for one in state.events)
+    lacking = any(one.key == "backup" for one in state.every(events.Warned))
     for attempt in state.attempts:
         for text, path in (note.split(" ", 1) for _, note in trainer.notes(attempt.number, "left")):
             if path.startswith("/"):

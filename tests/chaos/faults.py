@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from contrun.supervise.spawn import dispatcher
+from contrun.scheduler.local.spawn import dispatcher
 from tests.chaos import audit
 from tests.chaos.scene import CARDS
 

@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from contrun.gpu.quarantine import Quarantines
+from contrun.scheduler.local.spawn import dispatcher
 from contrun.store import journal
-from contrun.supervise.spawn import dispatcher
 from tests.chaos import audit
 from tests.chaos.faults import FAULTS
 from tests.rig.polling import PATIENCE

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from contrun.checkpoint.shelf import folder_of
+from contrun.checkpoint.storage.catalog import folder_of
 from tests.chaos import audit
 from tests.chaos.faults import FAULTS
 from tests.chaos.scene import Scene

@@ -1,6 +1,6 @@
 import pytest
 
-from contrun.checkpoint import authorship
+from contrun.checkpoint.recovery import authorship
 from tests.checkpoint.scripted import Scripted
 
 

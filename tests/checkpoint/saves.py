@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from contrun.checkpoint.pulse import Pulse
-from contrun.checkpoint.snapshot import Draft
-from contrun.checkpoint.tree import Tree
+from contrun.base.keepalive import Keepalive
+from contrun.base.tree import Tree
+from contrun.checkpoint.capture.snapshot import Draft
 
 SAVES = Path(__file__).parent / "fixtures" / "saves"
 TORCH = (SAVES / "single" / "zipped.pt").read_bytes()
@@ -34,7 +34,7 @@ def read(folder):
 
 def snapshot(root, name, previous=None, settling=None, patient=False):
     """Take `root/work/exp` into `root/name`."""
-    draft = Draft(root / name, tree_at(root / "work"), previous, Pulse())
+    draft = Draft(root / name, tree_at(root / "work"), previous, Keepalive())
     manifest = draft.fill(settling, patient=patient)
     draft.sync()
     manifest.write(root / name)

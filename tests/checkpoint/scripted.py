@@ -4,20 +4,21 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from contrun.checkpoint.pulse import Pulse
-from contrun.checkpoint.snapshot import NotYet
-from contrun.checkpoint.taking import NothingSaved, Taker, rotate
+from contrun.base.keepalive import Keepalive
+from contrun.base.machine import host_name
+from contrun.base.records import to_data
+from contrun.checkpoint.capture.snapshot import NotYet
+from contrun.checkpoint.capture.take import Capture, NothingSaved, rotate
 from contrun.diagnose.explain import explain
-from contrun.machine import host_name
-from contrun.records import to_data
-from contrun.runtime.job import job_of
+from contrun.runtime.registry import job_of
 from contrun.spec.model import Checkpoint, Code, Resume, Spec, Volume
+from contrun.store import events
+from contrun.store.context import Context
 from contrun.store.create import create_runs, new_id, new_submission
 from contrun.store.durable import write_json
 from contrun.store.home import Home
 from contrun.store.outcome import Outcome
 from contrun.store.run import Private, Record
-from contrun.supervise.context import Context
 from contrun.supervise.supervisor import Supervisor
 from contrun.watch.observed import Observed
 from tests.checkpoint.saves import read, write
@@ -69,9 +70,9 @@ class Scripted:
         tick()
         self.context = Context(self.run)
         self.state = self.context.state
-        nothing = dict.fromkeys(("tend", "must_move", "vacate", "sleep"), lambda *_: None)
-        seat = SimpleNamespace(heartbeat=None, confirm=lambda _: True, **nothing)
-        self._supervisor, self._finite_at = Supervisor(self.context, seat, seat), None
+        nothing = dict.fromkeys(("tend", "must_move", "vacate"), lambda *_: None)
+        allocation = SimpleNamespace(heartbeat=None, variables=(), confirm=lambda _: True, **nothing)
+        self._supervisor, self._finite_at = Supervisor(self.context, allocation), None
         self._admit()
 
     def close(self):
@@ -80,14 +81,14 @@ class Scripted:
         self.context = None
 
     def _admit(self):
-        self.context.record("granted", gpus=())
+        self.context.record(events.Granted(()))
         self._go_on()
 
     def _go_on(self):
         while not self.state.finished and not (self.state.last and not self.state.last.ended):
             self._supervisor._step()
         if not self.state.finished:
-            self.context.record("started", number=self.state.last.number, started=time.time(), root=None)
+            self.context.record(events.Started(self.state.last.number, time.time(), None))
             self.context.enter("running")
         tick()
 
@@ -99,13 +100,13 @@ class Scripted:
         """Write them, and return the id of the periodic checkpoint that follows, if one does."""
         self.write(files)
         tick()
-        taker = Taker(self.context, job_of(self.run, self.state.last), lambda _: {}, running=True)
+        capture = Capture(self.context, job_of(self.run, self.state.last), lambda _: {}, running=True)
         try:
-            return taker.take("periodic", Pulse())[0].id
+            return capture.take("periodic", Keepalive())[0].id
         except (NotYet, NothingSaved):
             return None
         finally:
-            taker.discard()
+            capture.discard()
             rotate(self.context, self._finite_at)
 
     def show_a_finite_loss(self):
@@ -124,13 +125,13 @@ class Scripted:
             self.run.attempt_folder(number) / "observed.json", to_data(Observed(finite_at=self._finite_at))
         )
         self.context.record(
-            "ended", number=number, ended=time.time(), seconds=1, exit_code=code, outcome=outcome
+            events.Ended(number, ended=time.time(), seconds=1, exit_code=code, outcome=outcome)
         )
         self._go_on()
         return self.state.state if self.state.finished else self.state.last.resumed_from
 
     def resume(self, checkpoint=None):
-        self.context.enter("queued", "resumed on request", reopened={"from": checkpoint})
+        self.context.change(events.Entered("queued", "resumed on request", reopened={"from": checkpoint}))
         self._admit()
 
     @property

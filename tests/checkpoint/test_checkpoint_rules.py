@@ -6,10 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from contrun.checkpoint import choice, names, pace, paths, retention
-from contrun.checkpoint.tree import Entry
+from contrun.base.tree import Entry
+from contrun.checkpoint import paths
+from contrun.checkpoint.capture import recycling
+from contrun.checkpoint.saves import newest
+from contrun.checkpoint.storage import retention
+from contrun.code import file_names
 from contrun.spec.model import Checkpoint, Spec, Volume
-from contrun.store.state import CheckpointEntry
+from contrun.store.outcome import CheckpointEntry
 from contrun.watch.observed import Observed
 
 
@@ -36,13 +40,13 @@ from contrun.watch.observed import Observed
     ],
 )
 def test_which_files_are_one_save(one, other, together):
-    assert (names.save_of(f"/job/exp/{one}") == names.save_of(f"/job/exp/{other}")) == together
+    assert (file_names.save_of(f"/job/exp/{one}") == file_names.save_of(f"/job/exp/{other}")) == together
 
 
 def test_which_files_are_logs():
     logs = ["train.log", "events.out.tfevents.1.host", "metrics.csv", "log.txt", "logs/a.txt", "slurm-1.out"]
     others = ["step.txt", "progress.txt", "logs/model.pt", "blog.txt", "checkpoint"]
-    assert [name for name in logs + others if names.is_log(f"/job/{name}")] == logs
+    assert [name for name in logs + others if file_names.is_log(f"/job/{name}")] == logs
 
 
 def test_which_files_are_part_of_a_save():
@@ -55,7 +59,7 @@ def test_which_files_are_part_of_a_save():
         "model_config.json",
         "hparams.yaml",
     ]
-    assert [name for name in saves + others if names.is_state(f"/job/results/{name}")] == saves
+    assert [name for name in saves + others if file_names.is_state(f"/job/results/{name}")] == saves
 
 
 def entries(*details):
@@ -112,7 +116,7 @@ def test_the_last_good_checkpoint_always_stays(details, keep):
 )
 def test_the_newest_match(oldest_first, pattern, match):
     listing = {f"/job/{name}": Entry("file", 1, 0, at, at, 0) for at, name in enumerate(oldest_first.split())}
-    assert choice.newest_match(listing, (), pattern and f"/job/{pattern}") == (match and f"/job/{match}")
+    assert newest.newest_match(listing, (), pattern and f"/job/{pattern}") == (match and f"/job/{match}")
 
 
 @pytest.mark.parametrize(
@@ -120,12 +124,14 @@ def test_the_newest_match(oldest_first, pattern, match):
     [(1, [], True), (0, [0, 3], True), (0, [0, 501], False), (401, [401], False)],
 )
 def test_starting_over(first, seen, flagged):
-    assert pace.started_over((0, 1), (0, 500), (0, first), [(0, step) for step in seen]) == flagged
+    assert recycling.started_over((0, 1), (0, 500), (0, first), [(0, step) for step in seen]) == flagged
 
 
 def test_memory_is_short_only_past_half_of_the_limit_and_before_the_end():
     def short(used, left, eta=None):
-        return pace.memory_is_short(Observed(memory=used, memory_limit=100, memory_time_left=left), 60, eta)
+        return recycling.memory_is_short(
+            Observed(memory=used, memory_limit=100, memory_time_left=left), 60, eta
+        )
 
     assert short(80, 30) and short(80, 30, eta=500)
     assert not (short(20, 30) or short(80, 90) or short(80, None) or short(80, 30, eta=10))

@@ -2,8 +2,9 @@
 
 import pytest
 
-from contrun.checkpoint import commits
-from contrun.runtime.job import job_of
+from contrun.checkpoint.container import images
+from contrun.runtime.docker import commits
+from contrun.runtime.registry import job_of
 from contrun.store.home import Home
 from tests.checkpoint.saves import TORCH, read, write
 from tests.checkpoint.steering import OBEDIENT, UNLOADABLE, end, listed, restored, start, take, warned
@@ -149,7 +150,7 @@ def test_an_image_that_was_removed_is_loaded_from_its_file_or_passed_over(contru
     contrun.wait(run, code=None)
     stored = Home(contrun.home).run(run)
     first = stored.state().checkpoints[0]
-    commits.save_image(stored, first, commits.image_file(stored, first.id))
+    images.save_image(stored, first, images.image_file(stored, first.id))
     commits.remove_images(stored)
     assert tags(contrun, run) == []
     contrun("resume", run)
@@ -169,7 +170,7 @@ def test_commands_in_the_container_and_commits_never_lock_each_other_up(contrun)
 
     def through_three_commits():
         assert job.execute(["echo", "in"], 80) == (0, b"in\n")
-        return sum(event["event"] == "checkpoint" for event in stored.state().events) >= 3
+        return len(stored.state().ever_taken) >= 3
 
     while not through_three_commits():
         assert not stored.state().warnings

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from contrun.checkpoint import container_files
-from contrun.runtime.container import Written
+from contrun.checkpoint.container import container_files
+from contrun.runtime.docker.container import Written
 from tests.checkpoint.saves import read
 from tests.rig.images import BUSYBOX
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from contrun.checkpoint import formats, soundness, tensorflow
+from contrun.checkpoint.saves import formats, integrity, tensorflow
 from tests.checkpoint.saves import SAVES, TORCH, place, tree_at, write
 
 SINGLE = [
@@ -22,7 +22,7 @@ def damage(name, data, thorough=False):
 
 def faults(work):
     tree = tree_at(work)
-    return {path.removeprefix("/job/exp/") for path in soundness.faults(tree, tree.scan(), thorough=True)}
+    return {path.removeprefix("/job/exp/") for path in integrity.faults(tree, tree.scan(), thorough=True)}
 
 
 @pytest.mark.parametrize("path", SINGLE, ids=lambda path: path.name)
@@ -70,8 +70,8 @@ def test_a_torn_tensorflow_file_takes_its_save_along_and_no_other(suffix, tmp_pa
     path.write_bytes(path.read_bytes()[:-9])
     tree = tree_at(tmp_path)
     listing = tree.scan()
-    faults = soundness.faults(tree, listing)
-    members = {*faults, *soundness.rest_of_saves(listing, faults)}
+    faults = integrity.faults(tree, listing)
+    members = {*faults, *integrity.rest_of_saves(listing, faults)}
     assert members == {path for path in listing if "ckpt-20" in path}
 
 
@@ -127,9 +127,9 @@ def test_garbled_files_get_a_verdict_and_never_an_exception(path, where, noise):
 def test_a_save_that_lacks_a_file_of_those_before_it(tmp_path):
     tree = tree_at(tmp_path)
     write(tmp_path / "exp", {f"{kind}_{step}.pt": TORCH for kind in ("model", "optim") for step in (9, 10)})
-    assert soundness.unfinished_saves(tree.scan()) == {}
+    assert integrity.unfinished_saves(tree.scan()) == {}
     write(tmp_path / "exp", {"model_11.pt": TORCH})
-    assert list(soundness.unfinished_saves(tree.scan())) == ["/job/exp/model_11.pt"]
+    assert list(integrity.unfinished_saves(tree.scan())) == ["/job/exp/model_11.pt"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from contrun.api import remove
-from contrun.checkpoint import garbage
+from contrun.checkpoint.storage import garbage
 from tests.checkpoint.saves import read, write
 from tests.checkpoint.steering import end, listed, start, take
 from tests.rig.images import BUSYBOX

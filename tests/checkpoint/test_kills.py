@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from contrun.checkpoint import verify
+from contrun.checkpoint.storage import verify
 from contrun.store.home import Home
 from tests.checkpoint.saves import TORCH, read, write
 from tests.checkpoint.steering import end, start, take

@@ -8,7 +8,8 @@ import time
 import pytest
 
 from contrun.api.resume import moves_for
-from contrun.checkpoint import authorship, backup
+from contrun.checkpoint.capture import backup
+from contrun.checkpoint.recovery import authorship
 from tests.checkpoint.saves import TORCH, place, read, write
 from tests.checkpoint.scripted import PLACES, UNLOADABLE, tick
 

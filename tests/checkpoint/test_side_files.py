@@ -2,9 +2,10 @@
 
 import pytest
 
-from contrun.checkpoint import assessment, soundness
-from contrun.checkpoint.manifest import Manifest, Stored
-from contrun.checkpoint.tree import Entry
+from contrun.base.tree import Entry
+from contrun.checkpoint.recovery import comparison
+from contrun.checkpoint.saves import integrity
+from contrun.checkpoint.storage.manifest import Manifest, Stored
 
 
 def listing(text):
@@ -34,20 +35,20 @@ def manifest(text):
 )
 def test_when_a_checkpoint_is_needed(stored, live, damaged, needed):
     damaged = {f"/job/exp/{name}" for name in damaged.split()}
-    span = assessment.Span(0, 80)
-    assert assessment.needs_checkpoint(listing(live), damaged, manifest(stored), span) == needed
+    span = comparison.Span(0, 80)
+    assert comparison.needs_checkpoint(listing(live), damaged, manifest(stored), span) == needed
 
 
 @pytest.mark.parametrize("once", ["model_config.json", "model.json", "model.py", "optimizer_args.json"])
 def test_a_description_written_once_is_no_half_of_a_pair(once):
     stored = manifest(f"{once}@1 model.pt@20 optimizer.pt@20")
-    span = assessment.Span(0, 81)
-    assert assessment.half_saved(listing(f"{once}@1 model.pt@80 optimizer.pt@80"), stored, span) == {}
-    halves = assessment.half_saved(listing(f"{once}@1 model.pt@80 optimizer.pt@20"), stored, span)
+    span = comparison.Span(0, 81)
+    assert comparison.half_saved(listing(f"{once}@1 model.pt@80 optimizer.pt@80"), stored, span) == {}
+    halves = comparison.half_saved(listing(f"{once}@1 model.pt@80 optimizer.pt@20"), stored, span)
     assert list(halves) == ["/job/exp/model.pt"]
 
 
 @pytest.mark.parametrize(("companion", "unfinished"), [("best_model", False), ("optimizer", True)])
 def test_a_save_is_whole_without_a_best_copy(companion, unfinished):
     files = f"model_10.pt@1 {companion}_10.pt@1 model_20.pt@2 {companion}_20.pt@2 model_30.pt@3"
-    assert bool(soundness.unfinished_saves(listing(files))) == unfinished
+    assert bool(integrity.unfinished_saves(listing(files))) == unfinished

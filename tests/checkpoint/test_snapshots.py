@@ -12,13 +12,15 @@ from contextlib import closing
 
 import pytest
 
-from contrun.checkpoint import assessment, readiness, restore, room
-from contrun.checkpoint.aside import Aside
-from contrun.checkpoint.manifest import Damaged, Manifest
-from contrun.checkpoint.pulse import Pulse
-from contrun.checkpoint.readiness import Settling, Unrest
-from contrun.checkpoint.snapshot import Draft, NotYet
-from contrun.checkpoint.tree import Entry, Tree
+from contrun.base.keepalive import Keepalive
+from contrun.base.tree import Entry, Tree
+from contrun.checkpoint.capture.snapshot import Draft, NotYet
+from contrun.checkpoint.recovery import comparison, restore
+from contrun.checkpoint.recovery.aside import Aside
+from contrun.checkpoint.saves import readiness
+from contrun.checkpoint.saves.readiness import Settling, Unrest
+from contrun.checkpoint.storage import disk_space
+from contrun.checkpoint.storage.manifest import Damaged, Manifest
 from tests.checkpoint.saves import TORCH, place, read, snapshot, tree_at, write
 from tests.rig.system import Unavailable, program
 
@@ -89,7 +91,7 @@ def test_a_file_that_changes_during_the_copy_spoils_it_but_a_growing_log_does_no
             log.write("two\n")
         return ()
 
-    draft = Draft(tmp_path / "c1", tree_at(tmp_path / "work"), None, Pulse())
+    draft = Draft(tmp_path / "c1", tree_at(tmp_path / "work"), None, Keepalive())
     with pytest.raises(NotYet, match=r"exp/a\.dat keeps changing"):
         draft.fill(Busy(), overwrite)
     draft.fill(Busy(), append)
@@ -108,7 +110,7 @@ def test_many_files_are_taken_as_one_moment_though_they_are_copied_side_by_side(
         write(exp, {"part2/100.dat": b"newer"})
         return ()
 
-    draft = Draft(tmp_path / "c2", tree_at(tmp_path / "work"), first, Pulse())
+    draft = Draft(tmp_path / "c2", tree_at(tmp_path / "work"), first, Keepalive())
     with pytest.raises(NotYet, match=r"100\.dat keeps changing"):
         draft.fill(Busy(), overwrite)
     manifest = draft.fill(Busy())
@@ -190,8 +192,8 @@ def test_what_cannot_fit_names_the_exclude_that_would_help(small_disk, tmp_path)
         tmp_path / "work/exp",
         {"model.pt": TORCH, "egs/1.ark": bytes(total // 2), "egs/2.ark": bytes(total // 2)},
     )
-    with pytest.raises(room.NoRoom, match=r"exclude: \['egs'\]"):
-        Draft(small_disk.path / "c1", tree_at(tmp_path / "work"), None, Pulse()).fill()
+    with pytest.raises(disk_space.NoSpace, match=r"exclude: \['egs'\]"):
+        Draft(small_disk.path / "c1", tree_at(tmp_path / "work"), None, Keepalive()).fill()
     assert read(small_disk.path) == {}
 
 
@@ -201,7 +203,7 @@ def test_the_advice_on_a_full_disk_is_never_to_exclude_the_only_save(name):
     listing = {path: Entry("file", size, 0, 0, 0, 0) for path, size in files.items()}
     assert (
         "exclude"
-        not in room.refusal("here", listing, listing, Tree({"/job": "/nowhere"}, ("/job/exp",)), 1).fix
+        not in disk_space.refusal("here", listing, listing, Tree({"/job": "/nowhere"}, ("/job/exp",)), 1).fix
     )
 
 
@@ -212,10 +214,15 @@ def test_a_sparse_file_stays_sparse_in_a_checkpoint_and_back(small_disk, tmp_pat
             file.seek((offset << 20) + 4000)
             file.write(os.urandom(5000))
         file.truncate(64 << 20)
-    manifest = Draft(small_disk.path / "c1", tree_at(tmp_path / "work"), None, Pulse()).fill()
+    manifest = Draft(small_disk.path / "c1", tree_at(tmp_path / "work"), None, Keepalive()).fill()
     tree = tree_at(small_disk.path / "again")
     restore.put_back(
-        small_disk.path / "c1", manifest, Aside(tree, "x", Pulse(), lambda *_: None), {}, {}, manifest.files
+        small_disk.path / "c1",
+        manifest,
+        Aside(tree, "x", Keepalive(), lambda *_: None),
+        {},
+        {},
+        manifest.files,
     )
     copy = small_disk.path / "again/exp/replay.mdb"
     assert filecmp.cmp(copy, tmp_path / "work/exp/replay.mdb", shallow=False)
@@ -254,8 +261,8 @@ def test_an_open_database_is_taken_as_of_its_last_commit(tmp_path, cleanup, mode
     job.stdout.readline()
     second = take("c2", first)
     assert trials(second[0]) == [(1,), (2,)] and second[1].adds_to(first[1])
-    away = assessment.displaced(
-        tree_at(tmp_path / "work").scan(), first[1], assessment.Span(0, time.time()), ()
+    away = comparison.displaced(
+        tree_at(tmp_path / "work").scan(), first[1], comparison.Span(0, time.time()), ()
     )
     assert set(away) == {f"/job/exp/{name}" for name in os.listdir(exp) if name != "model.pt"}
 
@@ -271,9 +278,9 @@ def test_a_reflink_takes_no_room_and_outlives_an_overwrite(tmp_path, cleanup):
     cleanup.callback(subprocess.run, ["umount", "-l", disk])
     data = os.urandom(32 << 20)
     write(disk / "work/exp", {"weights.dat": data})
-    free = room.spare(disk)
+    free = disk_space.spare(disk)
     folder, _ = snapshot(disk, "c1")
-    assert free - room.spare(disk) < 4 << 20
+    assert free - disk_space.spare(disk) < 4 << 20
     with (disk / "work/exp/weights.dat").open("r+b") as file:
         file.write(b"overwritten")
     assert held(folder) == {"weights.dat": data}

@@ -1,6 +1,7 @@
 import pytest
 
-from contrun.cluster import login, slurm, tickets
+from contrun.scheduler.slurm import commands, reconcile, tickets
+from contrun.store import events
 from contrun.store.home import Home
 from contrun.store.writer import Writer
 from tests.views.month import store
@@ -49,12 +50,12 @@ def test_what_slurm_cannot_take_is_refused(host_contrun, keys):
 def test_a_run_is_not_given_up_while_there_is_a_sign_of_its_job(tmp_path, monkeypatch):
     (run,) = store(Home(tmp_path), "job")
     with Writer(run) as writer:
-        writer.record("slurm", job="77", node="n1", allocation="77.0")
-    login._reconcile(run, tickets.Ticket(None, submitted=1), None)  # sbatch's answer was lost, long ago
+        writer.record(events.Allocated("77", "n1", "77.0"))
+    reconcile._reconcile(run, tickets.Ticket(None, submitted=1), None)  # sbatch's answer was lost, long ago
     assert tickets.read(run).job == "77"
     for accounted, finished in (("RUNNING", False), ("FAILED", True)):  # and squeue doesn't list it
-        monkeypatch.setattr(slurm, "call", lambda *_, state=accounted: state)
-        login._reconcile(run, tickets.read(run), None)
+        monkeypatch.setattr(commands, "call", lambda *_, state=accounted: state)
+        reconcile._reconcile(run, tickets.read(run), None)
         assert run.state().finished == finished
 
 

@@ -9,11 +9,11 @@ import sys
 
 import pytest
 
+from contrun.base.records import from_data, to_data
 from contrun.code.freeze import Frozen, freeze, tree_hash
 from contrun.code.git import MAX_PATCH
 from contrun.code.thaw import thaw
 from contrun.errors import ContrunError
-from contrun.records import from_data, to_data
 
 
 @pytest.fixture

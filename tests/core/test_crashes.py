@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from contrun.machine import Process, boot_id, host_name
+from contrun.base.machine import Process, boot_id, host_name
 from contrun.runtime.launcher import Launcher
+from contrun.store import events
 from contrun.store.home import Home
 from contrun.store.writer import Writer
 from contrun.supervise.crashes import Crashes, Restarts, last_error
@@ -25,10 +26,12 @@ from tests.views.month import store
 def test_a_supervisor_or_preparer_that_cannot_start_ends_its_run_with_the_error(contrun):
     broken = Breakage(contrun)
     broken.spoil("supervisor", "loguru")
-    broken.spoil("preparer", "contrun.repro.prepare")
+    broken.spoil("preparer", "contrun.runtime.docker.images.prepare")
     specs = {
         "supervisor keeps crashing: ModuleNotFoundError: import of loguru": {},
-        "preparer keeps crashing: ModuleNotFoundError: import of contrun.repro.prepare": {"setup": "true"},
+        "preparer keeps crashing: ModuleNotFoundError: import of contrun.runtime.docker.images.prepare": {
+            "setup": "true"
+        },
     }
     ups = [
         contrun.popen("up", contrun.spec(f"job{index}", image=BUSYBOX, command="true", **keys))
@@ -55,7 +58,7 @@ def test_a_live_job_outlasts_crashing_supervisors_and_can_be_stopped(any_contrun
 
 
 def test_a_dispatcher_that_cannot_start_is_named_and_its_runs_can_be_stopped(host_contrun):
-    Breakage(host_contrun).spoil("dispatcher", "contrun.supervise.admission")
+    Breakage(host_contrun).spoil("dispatcher", "contrun.scheduler.local.admission")
     done = host_contrun("up", host_contrun.spec(command="true"))
     assert "dispatcher keeps crashing: ModuleNotFoundError" in done.stderr
     host_contrun("stop", "job")
@@ -142,9 +145,9 @@ def test_a_run_is_ended_only_once_its_job_is_gone(tmp_path, alive, exit_record, 
     (control / "exit").write_text(exit_record or "")
     crashes = Crashes("KeyError: 'x'", tmp_path / "log", 100, time.monotonic() - waited)
     with Writer(run) as writer:
-        writer.record("attempt", number=1, host=host_name(), boot=boot_id())
-        writer.record("container", number=1, container="c0ffee")
-        writer.record("started", number=1, started=1, root=root)
+        writer.record(events.Attempted(1, host_name(), boot_id()))
+        writer.record(events.Created(1, "c0ffee"))
+        writer.record(events.Started(1, 1, root))
         writer.enter("running")
         stand_in(writer, replace(crashes, count=2))
         assert writer.state.state == "running" and "KeyError: 'x'" in writer.state.warnings["supervisor"]

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from contrun.base.units import format_time
 from contrun.store.upkeep import gaps
-from contrun.units import format_time
 from tests.rig.polling import eventually
 
 TWO_ATTEMPTS = {

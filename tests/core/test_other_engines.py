@@ -2,12 +2,12 @@
 
 import pytest
 
-from contrun.runtime.account import account
+from contrun.runtime.docker.account import account
+from contrun.runtime.docker.interruption import judge
+from contrun.runtime.docker.refusals import check_engine, start_error
+from contrun.runtime.docker.request import gpu_options
 from contrun.runtime.image import Image
-from contrun.runtime.interruption import judge
 from contrun.runtime.job import StartError
-from contrun.runtime.refusals import check_engine, start_error
-from contrun.runtime.request import gpu_options
 from contrun.spec.model import Gpus, Resources, Spec
 
 LIMITED = Spec("job", "true", resources=Resources(cpus=2, memory=1 << 30, pids=100))

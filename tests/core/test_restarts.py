@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from contrun.store.home import Home
-from contrun.watch.recorder import read_samples
+from contrun.watch.metrics.recorder import read_samples
 from tests.core.training import assert_undisturbed, causes, trainer_keys
 from tests.rig import images
 from tests.rig.polling import eventually

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from contrun.supervise.logout import at_risk
+from contrun.scheduler.local.logout import at_risk
 from tests.core import trainer
 from tests.rig.polling import eventually
 from tests.rig.system import cached, call, locked, program

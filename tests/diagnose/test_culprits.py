@@ -6,16 +6,17 @@ from dataclasses import replace
 
 import pytest
 
+from contrun.base.records import from_data
 from contrun.diagnose.conclude import with_output
 from contrun.diagnose.diagnosis import diagnose
 from contrun.diagnose.facts import Facts
 from contrun.diagnose.findings import from_evidence
 from contrun.diagnose.side_logs import with_side_log
-from contrun.records import from_data
-from contrun.watch import describe, ranks, startup
+from contrun.watch import describe
+from contrun.watch.culprit import ranks, startup
 from contrun.watch.evidence import Evidence, Frame, JobProcess, Thread, Wait
-from contrun.watch.job_files import is_inside
 from contrun.watch.observed import Observed
+from contrun.watch.stacks.job_files import is_inside
 from tests.diagnose.record_endings import ENDINGS, JOBS, program
 from tests.diagnose.test_rules import CUDA_OOM, GPU, MORE_STEPS, SPEC, STEPS, hung, outcome, raised
 

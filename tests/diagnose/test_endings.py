@@ -5,7 +5,7 @@ import os
 import pytest
 
 from contrun.store.home import Home
-from contrun.watch.recorder import read_samples
+from contrun.watch.metrics.recorder import read_samples
 from tests.core.test_restarts import in_new_boot, reboot
 from tests.diagnose import record_endings
 from tests.rig.polling import eventually

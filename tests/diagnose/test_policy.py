@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contrun.records import to_data
+from contrun.base.records import to_data
 from contrun.spec.model import Checkpoint, Resources, Resume, Spec
-from contrun.store.outcome import Ending, Outcome
-from contrun.store.state import Aftermath, RunState
+from contrun.store.outcome import Aftermath, Ending, Outcome
+from contrun.store.state import RunState
 from contrun.supervise import history, policy
 
 SPEC = Spec("job", "x", checkpoint=Checkpoint(paths=("exp",)), resume=Resume("on"))

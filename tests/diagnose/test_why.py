@@ -10,8 +10,8 @@ import tarfile
 from contrun.diagnose import bundle
 from contrun.diagnose.explanation import AttemptStory, Explanation
 from contrun.diagnose.render import render
-from contrun.redact import looks_secret
-from contrun.watch.recorder import GpuSample, Sample
+from contrun.spec.secret_names import looks_secret
+from contrun.watch.metrics.recorder import GpuSample, Sample
 from tests.rig.polling import eventually
 
 

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from contrun.doctor import disks, docker, gpus, trial
+from contrun.doctor import disks
 from contrun.gpu.cards import Card
+from contrun.runtime.docker import checks, trial
 from tests.rig.images import BUSYBOX
 from tests.rig.nvml import MISMATCH
 
@@ -80,22 +81,22 @@ def test_a_full_disk(small_disk, make_contrun):
 @pytest.mark.parametrize(
     "driver, version, toolkit, level, fix",
     [
-        ("cgroupfs", "20.10.24", gpus.Toolkit(), "ok", ""),
-        ("systemd", "27.5.1", gpus.Toolkit(True, True, True), "warning", "cgroupdriver=cgroupfs"),
-        ("systemd", "29.2.0", gpus.Toolkit(True, False, True), "warning", "cgroupdriver=cgroupfs"),
-        ("systemd", "29.2.0", gpus.Toolkit(True, True, False), "warning", "create-dev-char-symlinks"),
-        ("systemd", "29.2.0", gpus.Toolkit(True, True, True), "ok", ""),
+        ("cgroupfs", "20.10.24", trial.Toolkit(), "ok", ""),
+        ("systemd", "27.5.1", trial.Toolkit(True, True, True), "warning", "cgroupdriver=cgroupfs"),
+        ("systemd", "29.2.0", trial.Toolkit(True, False, True), "warning", "cgroupdriver=cgroupfs"),
+        ("systemd", "29.2.0", trial.Toolkit(True, True, False), "warning", "create-dev-char-symlinks"),
+        ("systemd", "29.2.0", trial.Toolkit(True, True, True), "ok", ""),
     ],
 )
 def test_the_reload_trap(driver, version, toolkit, level, fix):
-    found = gpus.reload_trap(docker.Engine("", {"CgroupDriver": driver}, {"Version": version}), toolkit)
+    found = trial.reload_trap(checks.Engine("", {"CgroupDriver": driver}, {"Version": version}), toolkit)
     assert found.level == level and fix in (found.fix or "")
 
 
 def test_what_cannot_be_set_up_here_is_judged_from_its_facts():
     assert "network mount (nfs4)" in disks.judge_file_system(Path("/home/a"), "nfs4", remote=True).message
     info = {"DockerRootDir": "/var/snap/docker/common", "MemoryLimit": False, "SecurityOptions": ["rootless"]}
-    said = json.dumps([vars(one) for one in docker.judge(docker.Engine("", info, {}))])
+    said = json.dumps([vars(one) for one in checks.judge(checks.Engine("", info, {}))])
     assert "snap" in said and "ignores `resources.memory`" in said and "delegate" in said
 
     card = Card("GPU-a", 0)

@@ -9,17 +9,16 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from contrun.base.machine import Process
 from contrun.errors import ContrunError
 from contrun.gpu import inventory, probe, turns
 from contrun.gpu.board import Board
 from contrun.gpu.leases import Lease, Leases
 from contrun.gpu.occupancy import survey
 from contrun.gpu.placement import Demand
-from contrun.machine import Process
-from contrun.runtime.frameworks import Framework
-from contrun.runtime.image import Image
+from contrun.runtime.image import Framework, Image
+from contrun.scheduler.local.admission import Admission, Running, Waiting, refuse_impossible
 from contrun.spec.model import Gpus, Resources, Slurm, Spec
-from contrun.supervise.admission import Admission, Running, Waiting, refuse_impossible
 from tests.gpu.jobs import samplers
 from tests.rig.nvml import GB, MISMATCH, NOT_LOADED, UNSUPPORTED
 from tests.rig.polling import PATIENCE, eventually

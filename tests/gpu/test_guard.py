@@ -23,13 +23,13 @@ class Attempt:
     number, gpus, ending = 1, (CARD.uuid,), None
 
     def __init__(self, folder, **keys):
-        self.context = self.job = self.attempt = self.probe = self
+        self.context = self.job = self.attempt = self
         self.spec = Spec("job", "true", **{"gpus": Gpus(1), "watchdog": Watchdog(patience=0), **keys})
         record = SimpleNamespace(lock_folder=folder)
         self.run = SimpleNamespace(id="run", record=record, home=None, attempt_folder=lambda _: folder)
         self.state = SimpleNamespace(cuda=None, image=None)
         self.quarantines, self.warnings, self.events = Quarantines(folder), {}, []
-        self._guard, self._clock = GpuGuard(self), 0
+        self._guard, self._clock = GpuGuard(self, self), 0
         self.sees()
 
     def sees(self, *xids, **fields):
@@ -56,8 +56,8 @@ class Attempt:
     def warn(self, key, text):
         self.warnings = {name: said for name, said in {**self.warnings, key: text}.items() if said}
 
-    def record(self, event, **_):
-        self.events.append(event)
+    def record(self, event):
+        self.events.append(event.stored_as)
 
     def latest(self):
         return self.reading

@@ -7,9 +7,9 @@ import textwrap
 
 import pytest
 
+from contrun.base.machine import Process
 from contrun.gpu import leases as module
 from contrun.gpu.leases import Lease, Leases
-from contrun.machine import Process
 from contrun.spec.model import Gpus
 from tests.rig.images import BUSYBOX
 from tests.rig.polling import eventually

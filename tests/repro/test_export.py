@@ -12,14 +12,14 @@ from copy import copy as shallow_copy
 import pytest
 
 from contrun.errors import ContrunError
-from contrun.redact import likely_secret
 from contrun.repro import archive
 from contrun.repro.imported_history import adopt
 from contrun.repro.importing import import_run
 from contrun.repro.masking import Masker
 from contrun.repro.record import record_of
-from contrun.repro.recorded_image import refuse_names
+from contrun.runtime.docker.images.recorded_image import refuse_names
 from contrun.spec.model import Build
+from contrun.spec.secret_names import likely_secret
 from contrun.store.home import Home
 from contrun.store.state import RunState
 from tests.rig.driver import Contrun

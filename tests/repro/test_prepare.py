@@ -9,11 +9,11 @@ import subprocess
 import pytest
 
 from contrun.errors import ContrunError
-from contrun.repro import setup_shell
-from contrun.repro.build import needs_buildkit
-from contrun.repro.context import read_context
-from contrun.repro.pull import pull_error
-from contrun.repro.transcript import Transcript
+from contrun.runtime.docker.images.build import needs_buildkit
+from contrun.runtime.docker.images.build_context import read_context
+from contrun.runtime.docker.images.pull import pull_error
+from contrun.runtime.docker.images.transcript import Transcript
+from contrun.runtime.docker.setup import script
 from contrun.spec.model import Build
 from tests.rig.images import BUSYBOX, NO_SHELL, derive
 from tests.rig.polling import eventually
@@ -235,7 +235,7 @@ def test_setup_ends_at_the_first_whole_command_that_fails(tmp_path, shell):
         (tmp_path / program).symlink_to(shutil.which(program))
 
     def run(setup):
-        argv, env = setup_shell.argv(str(tmp_path / "job"), setup), {"PATH": str(tmp_path), "line": "mine"}
+        argv, env = script.argv(str(tmp_path / "job"), setup), {"PATH": str(tmp_path), "line": "mine"}
         done = subprocess.run(argv, env=env, capture_output=True, text=True)
         return done.returncode, done.stdout
 

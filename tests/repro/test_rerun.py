@@ -8,8 +8,8 @@ import pytest
 
 from contrun import __version__
 from contrun.repro.compare import compare
-from contrun.repro.context import keep_copy, kept_name, read_context
 from contrun.repro.record import record_of
+from contrun.runtime.docker.images.build_context import keep_copy, kept_name, read_context
 from contrun.spec.model import Build
 from contrun.store.home import Home
 from tests.rig.images import BUSYBOX, PYTHON, derive

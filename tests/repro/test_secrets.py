@@ -4,9 +4,9 @@ import gzip
 
 import pytest
 
-from contrun.redact import redactor, secrets_of
 from contrun.repro.masking import Masker
 from contrun.store.home import Home
+from contrun.store.redact import redactor, secrets_of
 from tests.views.month import store
 from tests.views.webhook import Webhook
 

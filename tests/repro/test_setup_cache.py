@@ -5,13 +5,13 @@ import os
 
 import pytest
 
-from contrun.repro import setup_watch
-from contrun.repro.setup_cache import SetupCache, keep_reads, variables_of_setup
-from contrun.repro.setup_files import given_to
-from contrun.repro.setup_image import set_up
-from contrun.repro.setup_reads import FOLDER, touched
-from contrun.repro.setup_watch import Watch
-from contrun.repro.transcript import Transcript
+from contrun.runtime.docker.images.transcript import Transcript
+from contrun.runtime.docker.setup import inotify
+from contrun.runtime.docker.setup.access_times import FOLDER, touched
+from contrun.runtime.docker.setup.cache import SetupCache, keep_reads, variables_of_setup
+from contrun.runtime.docker.setup.inotify import Watch
+from contrun.runtime.docker.setup.inputs import given_to
+from contrun.runtime.docker.setup.step import set_up
 from contrun.spec.model import Code, Spec, Volume
 from contrun.store.durable import read_json
 from contrun.store.home import Home
@@ -149,7 +149,7 @@ def test_a_rerun_knows_which_variables_went_into_setup(tmp_path):
 
 
 def test_a_volume_too_large_to_watch_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(setup_watch, "_MOST_FOLDERS", 2)
+    monkeypatch.setattr(inotify, "_MOST_FOLDERS", 2)
     write(tmp_path, {"small/v1": "x", "large/a/b/c": "x"})
     (tmp_path / "small/latest").symlink_to("v1")
     mounts = [Volume(str(tmp_path / name), f"/{name}") for name in ("small", "large")]

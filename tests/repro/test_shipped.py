@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from contrun.repro.templates import SHIPPED, template_files
 from contrun.spec.load import load_file
+from contrun.spec.templates import SHIPPED, template_files
 from tests.rig.images import BUSYBOX, PYTHON, cuda_image
 from tests.rig.system import REPO
 

@@ -15,10 +15,10 @@ import psutil
 import yaml
 
 from contrun.api.info import describe
+from contrun.base.records import to_data
 from contrun.errors import ContrunError
-from contrun.records import to_data
+from contrun.scheduler.local.spawn import dispatcher
 from contrun.store.home import Home
-from contrun.supervise.spawn import dispatcher
 from tests.rig.images import BUSYBOX, PYTHON
 from tests.rig.polling import PATIENCE, eventually
 from tests.rig.system import scratch
@@ -170,10 +170,10 @@ class Contrun:
             return None
         if len(runs) > 1:
             return None
-        if runs[0].on_slurm and time.monotonic() - self._asked_slurm > _SLURM_SECONDS:
+        if runs[0].on_cluster and time.monotonic() - self._asked_slurm > _SLURM_SECONDS:
             self._asked_slurm = time.monotonic()
             return None
-        return runs[0] if runs[0].on_slurm or dispatcher(home) or not home.active_ids() else None
+        return runs[0] if runs[0].on_cluster or dispatcher(home) or not home.active_ids() else None
 
     def logs(self, run, *flags, text=True):
         """The job's output, with no newline translated."""

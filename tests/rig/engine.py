@@ -18,7 +18,7 @@ from pathlib import Path
 import docker
 import psutil
 
-from contrun.machine import process_stat
+from contrun.base.machine import process_stat
 from tests.rig import images
 from tests.rig.polling import eventually
 from tests.rig.system import (

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
+from contrun.api.starter import Machine, starter_spec
 from contrun.spec.json_schema import json_schema
 from contrun.spec.model import Volume
-from contrun.spec.starter import Machine, starter_spec
 
 LAB = Machine(docker=True, gpu=True)
 

@@ -10,7 +10,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from contrun.records import from_data, to_data
+from contrun.base.records import from_data, to_data
 from contrun.spec import reference
 from contrun.spec.document import to_document
 from contrun.spec.envfile import read_env

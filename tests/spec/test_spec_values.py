@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from contrun.records import from_data, to_data
+from contrun.base.records import from_data, to_data
 from contrun.spec import model
 from contrun.spec.document import to_document
 from contrun.spec.load import amend, load_data, load_file

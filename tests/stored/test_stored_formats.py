@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from contrun.machine import host_name
+from contrun.base.machine import host_name
 from contrun.store.run import FORMAT
 from tests.core import trainer
 from tests.core.training import assert_undisturbed, causes

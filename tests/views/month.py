@@ -4,16 +4,16 @@ import json
 import math
 import random
 
-from contrun.machine import host_name
-from contrun.records import to_data
+from contrun.base.machine import host_name
+from contrun.base.records import to_data
 from contrun.spec.model import Checkpoint, Gpus, Spec
 from contrun.store.create import create_runs, new_id, new_submission
 from contrun.store.durable import write_json
 from contrun.store.outcome import Decision, Outcome
 from contrun.store.run import Private, Record
-from contrun.watch import recorder
+from contrun.watch.metrics import recorder
+from contrun.watch.metrics.recorder import GpuSample, Sample
 from contrun.watch.observed import FILE, Observed
-from contrun.watch.recorder import GpuSample, Sample
 
 DAY, GB = 86400, 1 << 30
 FRAME = {

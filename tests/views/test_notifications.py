@@ -8,11 +8,12 @@ import psutil
 import pytest
 
 from contrun.errors import UsageError
+from contrun.notify import announce
+from contrun.store import events
 from contrun.store.durable import write_json
 from contrun.store.home import Home
 from contrun.store.outcome import Decision, Outcome
 from contrun.store.writer import Writer
-from contrun.views import notify
 from tests.rig.polling import eventually
 from tests.views.month import store
 from tests.views.webhook import TOKEN
@@ -87,9 +88,9 @@ def test_a_hang_that_is_left_running_is_told_once_across_supervisors(host_contru
     before = contrun.inspect(run)["supervisor_pid"]
     contrun.kill_processes()
     contrun.wait_for(run, lambda record: record["supervisor_pid"] not in (None, before))
-    events = Home(contrun.home).run(run).state
-    seen = len(events().events)
-    eventually(lambda: any(one.get("key") == "hang" and one["text"] for one in events().events[seen:]))
+    stored = Home(contrun.home).run(run).state
+    seen = len(stored().entries)
+    eventually(lambda: any(one.get("key") == "hang" and one["text"] for one in stored().entries[seen:]))
     contrun("stop", run)
     eventually(lambda: not senders(contrun))
     assert len(webhook.messages) == 1
@@ -149,7 +150,7 @@ def test_a_bad_config_file_is_refused_without_being_quoted(tmp_path, monkeypatch
     (tmp_path / "contrun").mkdir()
     (tmp_path / "contrun" / "config.yaml").write_bytes(os.fsencode(text))
     with pytest.raises(UsageError) as raised:
-        notify.check(())
+        announce.check(())
     assert words in str(raised.value) and TOKEN not in str(raised.value)
 
 
@@ -164,7 +165,7 @@ def runs_that_tell(tmp_path, webhook):
         return runs
 
     yield make
-    notify.settle(120)
+    announce.settle(120)
 
 
 def test_a_crash_loop_makes_a_few_messages_and_its_end_one_more(runs_that_tell, webhook):
@@ -172,18 +173,18 @@ def test_a_crash_loop_makes_a_few_messages_and_its_end_one_more(runs_that_tell, 
     hours = {time.time() // 3600}
     for number in range(1, 41):
         with Writer(run) as writer:  # a new supervisor each time, which announces before and after
-            notify.announce(writer)
-            writer.record("attempt", number=number, host="here", boot="b")
+            announce.announce(writer)
+            writer.record(events.Attempted(number, "here", "b"))
             outcome = Outcome("error", "raised KeyError")
-            writer.record("ended", number=number, ended=1.0, seconds=1, exit_code=1, outcome=outcome)
-            writer.record("decided", number=number, decision=Decision("retry", "it had made progress"))
-            notify.announce(writer)
+            writer.record(events.Ended(number, ended=1.0, seconds=1, exit_code=1, outcome=outcome))
+            writer.record(events.Decided(number, Decision("retry", "it had made progress")))
+            announce.announce(writer)
     hours.add(time.time() // 3600)
     with Writer(run) as writer:
         writer.enter("failed", "raised KeyError")
-        notify.announce(writer)
-        notify.announce(writer)
-    notify.settle(120)
+        announce.announce(writer)
+        announce.announce(writer)
+    announce.settle(120)
     resumes = [one["message"] for one in webhook.messages if "is resuming" in one["title"]]
     assert 3 <= len(resumes) <= 2 + len(hours) and len(webhook.messages) == len(resumes) + 1
     assert any("once an hour" in text for text in resumes)
@@ -194,16 +195,16 @@ def test_a_sweep_tells_its_first_failures_and_one_summary(runs_that_tell, webhoo
     hours = {time.time() // 3600}
     for seed, run in enumerate(runs):
         with Writer(run) as writer:
-            writer.record("attempt", number=1, host="here", boot="b")
+            writer.record(events.Attempted(1, "here", "b"))
             write_json(run.path / "live.json", {"loss": abs(seed - 20) + 0.25}, sync=False)
             writer.enter(
                 "failed" if seed % 2 else "succeeded", "ran out of memory" if seed % 2 else "completed"
             )
-            notify.announce(writer)
+            announce.announce(writer)
     hours.add(time.time() // 3600)
     with Writer(runs[0]) as writer:
-        notify.announce(writer)
-    notify.settle(120)
+        announce.announce(writer)
+    announce.settle(120)
     summary = webhook.gets("The sweep job finished: 30 succeeded, 30 failed")["message"]
     assert "0.25 with SEED=20" in summary and summary.count("ran out of memory") == 1
     assert 4 <= len(webhook.messages) <= 3 + len(hours)
@@ -213,7 +214,7 @@ def test_a_refused_message_is_sent_again(runs_that_tell, webhook):
     webhook.refusals = 1
     with Writer(runs_that_tell()[0]) as writer:
         writer.enter("succeeded", "completed")
-        notify.announce(writer)
-    notify.settle(120)
+        announce.announce(writer)
+    announce.settle(120)
     assert len(webhook.messages) == 1
     assert "success: sent to json://...\n" in (writer.run.home.host_folder / "notify.log").read_text()

@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from contrun.views.profile.stacks import groups
+from contrun.report.profile.stacks import groups
 
 STARVED = """
 from __future__ import print_function

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from contrun.diagnose.summary import Summary, age_text, count_text, gpus_text, loss_text
 from contrun.store.home import Home
-from contrun.views.glance import Glance, age_text, count_text, gpus_text, loss_text
 from contrun.views.listing import Layout, render
 from tests.views.month import store
 from tests.views.terminal import Terminal
 
 NOW = 1_000_000.0
-BUSY = Glance(
+BUSY = Summary(
     "a1b2c3d4e5", "dereverb", "running", step=123_456, total=1_000_000, loss=0.012345, left=93_000, gpus=2,
     cards=("0", "2"), moved=NOW - 3, saved=NOW - 600, attempts=2,
 )  # fmt: skip
@@ -23,7 +23,7 @@ BUSY = Glance(
 
 def sweep(size, **fields):
     return [
-        Glance(f"b{index:09x}", "lr", "queued", "s1", {"LR": f"1e-{index}"}, **fields)
+        Summary(f"b{index:09x}", "lr", "queued", "s1", {"LR": f"1e-{index}"}, **fields)
         for index in range(size)
     ]
 

@@ -1,10 +1,10 @@
 """The report's figures: where the time went, and what the samples say."""
 
+from contrun.report import accounting, plots, trends
 from contrun.store.outcome import Outcome
 from contrun.store.state import Attempt, RunState
-from contrun.views.report import accounting, plots, trends
+from contrun.watch.metrics.recorder import GpuSample, Sample
 from contrun.watch.observed import Observed
-from contrun.watch.recorder import GpuSample, Sample
 
 GB = 1 << 30
 

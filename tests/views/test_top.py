@@ -1,7 +1,7 @@
 """`top`, driven in tmux."""
 
+from contrun.diagnose.summary import Summary
 from contrun.store.home import Home
-from contrun.views.glance import Glance
 from contrun.views.top.drawing import rows, sparkline
 from tests.rig.polling import eventually
 from tests.views.month import store
@@ -25,7 +25,7 @@ def test_sparklines():
 
 def test_a_narrow_table_has_a_sweeps_name_and_its_values():
     runs = [
-        Glance(name, name, "queued", params={"LR": "1e-3", "SEED": "2"}) for name in ("gan", "dereverb-big")
+        Summary(name, name, "queued", params={"LR": "1e-3", "SEED": "2"}) for name in ("gan", "dereverb-big")
     ]
     assert [cells[1].plain for cells in rows(runs, {}, 0, 80).values()] == ["gan 1e-3,2", "derever… 1e-3,2"]
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from contrun.watch.files import FileWatch
+from contrun.watch.hangs.file_activity import FileWatch
 from contrun.watch.observed import Observed
-from contrun.watch.output import Output
+from contrun.watch.output.follower import Output
 
 
 @pytest.fixture

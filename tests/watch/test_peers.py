@@ -11,8 +11,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from contrun.watch import insides, look, network, peers
-from contrun.watch.peers import sort_sockets
+from contrun.watch.kernel import network, peers
+from contrun.watch.kernel.peers import sort_sockets
+from contrun.watch.stacks import sampling, tracing
 from tests.rig.polling import eventually
 
 
@@ -54,8 +55,8 @@ def test_a_thread_in_epoll_shows_the_outside_socket_that_it_watches(ends):
     (name,) = (f"socket:[{inode}]" for inode in inodes(client))
 
     def wait(outside):
-        inside = insides._read_here(os.getpid())
-        found = look._kernel_threads(os.getpid(), inside, inside.files, outside, (), None)[
+        inside = tracing._read_here(os.getpid())
+        found = sampling._kernel_threads(os.getpid(), inside, inside.files, outside, (), None)[
             thread.native_id
         ].wait
         return found if found and found.kind == "poll" else None
@@ -74,7 +75,7 @@ def test_a_thread_in_epoll_shows_the_outside_socket_that_it_watches(ends):
 
 def test_the_helper_reports_epoll_sets():
     output = "process 7\nfdinfo/4:tfd:        9 events:       19 data:  9  pos:0 ino:1 sdev:8\n"
-    assert insides.parse_helper(output)[7].watched == {4: [9]}
+    assert tracing.parse_helper(output)[7].watched == {4: [9]}
 
 
 def test_a_connection_is_known_by_its_two_ends():
@@ -90,7 +91,7 @@ def test_only_a_pipe_with_both_ends_in_the_job_is_its_own():
     ends, others = os.pipe(), os.pipe()
     names = [os.readlink(f"/proc/self/fd/{pipe[0]}") for pipe in (ends, others)]
     os.dup2(others[0], others[1])
-    own = look._own_channels([insides._read_here(os.getpid())], peers.Sockets(set(), set(), set()))
+    own = sampling._own_channels([tracing._read_here(os.getpid())], peers.Sockets(set(), set(), set()))
     for descriptor in (*ends, *others):
         os.close(descriptor)
     assert [name in own for name in names] == [True, False]
@@ -111,12 +112,12 @@ def test_the_length_of_a_sleep_is_read(call, in_helper):
     def thread():
         if in_helper:
             shown = subprocess.run(
-                ["sh", "-c", insides._SCRIPT, "sh", str(job.pid)], capture_output=True, text=True
+                ["sh", "-c", tracing._SCRIPT, "sh", str(job.pid)], capture_output=True, text=True
             )
-            inside = insides.parse_helper(shown.stdout)[job.pid]
+            inside = tracing.parse_helper(shown.stdout)[job.pid]
         else:
-            inside = insides._read_here(job.pid)
-        found = look._kernel_threads(job.pid, inside, inside.files, (), (), None)[job.pid]
+            inside = tracing._read_here(job.pid)
+        found = sampling._kernel_threads(job.pid, inside, inside.files, (), (), None)[job.pid]
         return found.wait and found.wait.seconds and (found, inside)
 
     # The helper may trace anyone. Here its shell is a sibling, which Yama would refuse without this.

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from contrun.watch.observed import Observed
-from contrun.watch.output import Output
-from contrun.watch.progress import read_line
-from contrun.watch.repeats import Repeats, plain
+from contrun.watch.output.follower import Output
+from contrun.watch.output.progress import read_line
+from contrun.watch.output.repeats import Repeats, plain
 
 # line, then step, total, epoch, loss
 LINES = [

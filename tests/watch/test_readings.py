@@ -7,17 +7,17 @@ from dataclasses import replace
 import pytest
 
 from contrun.store.home import Home
-from contrun.watch import recorder
-from contrun.watch.cgroup import Cgroup
-from contrun.watch.collect import xid_lines
 from contrun.watch.evidence import Disk, GpuOwner, GpuState, Usage, Wait
-from contrun.watch.gpus import GpuHistory
-from contrun.watch.growth import Growth
-from contrun.watch.meter import Use
+from contrun.watch.kernel.cgroup import Cgroup
+from contrun.watch.kernel.waits import decode
+from contrun.watch.metrics import recorder
+from contrun.watch.metrics.gpus import GpuHistory
+from contrun.watch.metrics.growth import Growth
+from contrun.watch.metrics.meter import Use
+from contrun.watch.metrics.recorder import GpuSample, Sample
+from contrun.watch.metrics.resources import Resources
 from contrun.watch.observed import Observed
-from contrun.watch.recorder import GpuSample, Sample
-from contrun.watch.resources import Resources
-from contrun.watch.waits import decode
+from contrun.watch.stacks.collect import xid_lines
 
 GB = 1 << 30
 

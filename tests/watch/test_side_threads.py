@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from contrun.watch.evidence import Frame, JobProcess, Thread, Wait
-from contrun.watch.waits import UNIX_SOCKET
+from contrun.watch.kernel.waits import UNIX_SOCKET
 from tests.watch.test_verdicts import LOCK, TIMED, Job
 
 NAP = Wait("sleep", "clock_nanosleep", True, seconds=0.5)

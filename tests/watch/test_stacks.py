@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from contrun.records import from_data
-from contrun.watch import traceable
+from contrun.base.records import from_data
+from contrun.runtime import traceable
 from contrun.watch.evidence import Evidence
-from contrun.watch.stance import stance
+from contrun.watch.hangs.classify import classify
 from tests.rig.polling import eventually
 
 WORKERS = """
@@ -120,7 +120,7 @@ def test_a_lock_that_a_stranger_holds_is_no_deadlock(host_contrun):
         def check():
             found = stacks(host_contrun, run)
             assert [one.main.wait and one.main.wait.holder for one in found.processes] == [os.getpid()]
-            assert not stance(found.processes).blocked
+            assert not classify(found.processes).blocked
 
         settles(check)
 

@@ -3,9 +3,9 @@
 import pytest
 
 from contrun.watch.evidence import Frame, JobProcess, Thread
-from contrun.watch.libraries import runs_a_search
 from contrun.watch.observed import Observed
-from contrun.watch.output import Output
+from contrun.watch.output.follower import Output
+from contrun.watch.stacks.libraries import runs_a_search
 
 STEPS = [f"step {step}/9 loss 0.5" for step in range(1, 5)]
 

@@ -6,9 +6,9 @@ import pytest
 
 from contrun.spec.model import Watchdog
 from contrun.watch.evidence import Frame, GpuOwner, GpuState, JobProcess, Thread, Wait
-from contrun.watch.meter import Use
-from contrun.watch.stillness import Stillness
-from contrun.watch.verdict import Pace, judge, nan_is_sustained
+from contrun.watch.hangs.idle_time import IdleClock
+from contrun.watch.hangs.verdict import Pace, judge, nan_is_sustained
+from contrun.watch.metrics.meter import Use
 
 LOCK, SLEEP = Wait("lock", "futex", False), Wait("sleep", "clock_nanosleep", True)
 TIMED = Wait("lock", "futex", True)
@@ -27,7 +27,7 @@ def printed(second):
 class Job:
     def __init__(self, ports=False, shared=False, pace=None, paced=True, unsaved=0, **settings):
         self.settings, self.paced, self.unsaved = Watchdog(**settings), paced, unsaved
-        self.stillness = Stillness(
+        self.idle_clock = IdleClock(
             pace or Pace(),
             self.settings.patience,
             ports=ports,
@@ -41,30 +41,30 @@ class Job:
 
         Any argument may be a function of the second. `chatter`: what is printed is new each time.
         """
-        stillness, self.warned_at = self.stillness, None
+        idle_clock, self.warned_at = self.idle_clock, None
         for second in range(2, seconds + 1, 2):
 
             def now(value, second=second):
                 return value(second) if callable(value) else value
 
-            stillness.advance(2)
+            idle_clock.advance(2)
             if chatter and now(printed):
-                stillness.progressed()
+                idle_clock.progressed()
             processes = now(look)
             states = {one.pid: one.state for one in processes if one.state != "Z"}
             use = {"states": states, "wakes": dict.fromkeys(states, 0)}
             for name, amount in amounts.items():
                 use[name] = now(amount) if isinstance(now(amount), dict) else 2 * now(amount)
-            stillness.measured(Use(**use), 2, now(printed), now(gpus))
+            idle_clock.measured(Use(**use), 2, now(printed), now(gpus))
             if second % 20 == 0:
-                stillness.looked(processes)
-            grounds = stillness.grounds(self.paced, self.unsaved + second)
-            self.verdict = judge(stillness.spells(), stillness.pace, self.settings, grounds)
+                idle_clock.looked(processes)
+            grounds = idle_clock.grounds(self.paced, self.unsaved + second)
+            self.verdict = judge(idle_clock.times(), idle_clock.pace, self.settings, grounds)
             if self.verdict and self.verdict.hang:
                 return second
             self.warned_at = self.warned_at or (self.verdict and second)
-        stillness.progressed()
-        stillness.advanced()
+        idle_clock.progressed()
+        idle_clock.advanced()
         return None
 
 
@@ -213,7 +213,7 @@ def test_pace_is_learned_for_each_kind_apart():
     job = Job()
     assert job.passes(5400, at(1, None, "R"), cpu=1) is None
     assert job.passes(900, asleep(2)) is None
-    assert Job(pace=job.stillness.pace).passes(9000, asleep(2)) == near(4500)
+    assert Job(pace=job.idle_clock.pace).passes(9000, asleep(2)) == near(4500)
     assert job.passes(9000, at(1, LOCK)) == near(120)
 
 

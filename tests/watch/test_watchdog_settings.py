@@ -2,8 +2,9 @@ import json
 import time
 
 from contrun.store.home import Home
-from contrun.watch import observed, recorder
-from contrun.watch.keeper import load_pace
+from contrun.watch import observed
+from contrun.watch.metrics import recorder
+from contrun.watch.metrics.sample_writer import load_pace
 from tests.rig.polling import eventually
 from tests.views.webhook import Webhook
 

@@ -18,7 +18,7 @@ def command(action: str) -> None:
     Example:
       contrun boot enable
     """
-    from contrun.supervise import boot
+    from contrun.scheduler.local import boot
 
     home = Home()
     if action == "disable":

@@ -18,9 +18,9 @@ def command(run: str) -> None:
       contrun checkpoint dereverb
     """
     from contrun.api import open_home
-    from contrun.checkpoint import listing
-    from contrun.checkpoint.asking import checkpoint_now
-    from contrun.units import format_size
+    from contrun.base.units import format_size
+    from contrun.checkpoint.capture.on_demand import checkpoint_now
+    from contrun.checkpoint.storage import listing
 
     runs, refused = open_home().find(run), 0
     for one in runs:

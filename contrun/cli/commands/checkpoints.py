@@ -2,8 +2,9 @@ import time
 
 import click
 
+from contrun.base.text import table
 from contrun.cli.arguments import json_option, run_argument
-from contrun.cli.output import print_json, say, table, warn
+from contrun.cli.output import print_json, say, warn
 from contrun.errors import ContrunError
 
 
@@ -19,7 +20,7 @@ def command(run: str | None, as_json: bool, verify: bool) -> None:
       contrun checkpoints dereverb --verify
     """
     from contrun.api import open_home
-    from contrun.checkpoint import listing
+    from contrun.checkpoint.storage import listing
 
     found = open_home().find_one(run)
     state = found.state()
@@ -33,7 +34,7 @@ def command(run: str | None, as_json: bool, verify: bool) -> None:
     for text in listing.warnings(state):
         warn(text)
     if verify and state.checkpoints:
-        from contrun.checkpoint.verify import problems
+        from contrun.checkpoint.storage.verify import problems
 
         if damage := problems(found, state.checkpoints):
             raise ContrunError("; ".join(damage), "a resume passes over a damaged checkpoint by itself")

@@ -2,9 +2,9 @@ from itertools import groupby
 
 import click
 
+from contrun.base.text import printable
 from contrun.cli.arguments import json_option, run_argument
 from contrun.cli.output import colour_allowed, print_json, say
-from contrun.text import printable
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -24,8 +24,8 @@ def command(a: str, b: str, brief: bool, as_json: bool) -> None:
       contrun diff c41f dereverb
     """
     from contrun.api import open_home
-    from contrun.redact import redactor
     from contrun.repro.compare import Difference, compare
+    from contrun.store.redact import redactor
 
     home = open_home()
     old, new = home.find_one(a), home.find_one(b)

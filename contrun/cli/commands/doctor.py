@@ -4,9 +4,9 @@ import textwrap
 
 import click
 
+from contrun.base.text import printable
 from contrun.cli.arguments import json_option, parse_duration_option
 from contrun.cli.output import colour_allowed, print_json
-from contrun.text import printable
 
 _COLOURS = {"ok": "green", "note": "blue", "warning": "yellow", "problem": "red"}
 _INDENT = " " * 25

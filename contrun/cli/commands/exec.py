@@ -3,9 +3,9 @@ import sys
 import click
 
 from contrun.api import open_home
+from contrun.base.machine import host_name
 from contrun.cli.arguments import run_argument
 from contrun.errors import ContrunError
-from contrun.machine import host_name
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -20,7 +20,7 @@ def command(run: str, argv: tuple[str, ...]) -> None:
     Example:
       contrun exec train -- nvidia-smi
     """
-    from contrun.runtime.visit import visit
+    from contrun.runtime.registry import job_of
 
     found = open_home().find_one(run)
     state = found.state()
@@ -31,4 +31,4 @@ def command(run: str, argv: tuple[str, ...]) -> None:
         raise ContrunError(
             f"{found.label} runs on {attempt.host}", "log in there, and run this command again"
         )
-    sys.exit(visit(found, attempt, argv[1:] if argv[:1] == ("--",) else argv))
+    sys.exit(job_of(found, attempt).attach(argv[1:] if argv[:1] == ("--",) else argv))

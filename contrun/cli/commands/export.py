@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
+from contrun.base.units import format_size
 from contrun.cli.arguments import run_argument
 from contrun.cli.output import say
 from contrun.errors import UsageError
-from contrun.units import format_size
 
 
 @click.command()

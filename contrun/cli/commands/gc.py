@@ -1,7 +1,8 @@
 import click
 
+from contrun.base.text import table
 from contrun.cli.arguments import yes_option
-from contrun.cli.output import confirm, say, table, warn
+from contrun.cli.output import confirm, say, warn
 from contrun.errors import ContrunError, UsageError
 
 
@@ -29,8 +30,8 @@ def command(yes: bool, dry_run: bool, keep: int | None, container_files: bool, b
       contrun gc --keep 1
     """
     from contrun.api import open_home
-    from contrun.checkpoint import garbage, only_copies
-    from contrun.units import format_size
+    from contrun.base.units import format_size
+    from contrun.checkpoint.storage import garbage, only_copies
 
     home = open_home()
     if keep and (container_files or backups):

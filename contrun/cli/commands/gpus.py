@@ -1,5 +1,6 @@
 import click
 
+from contrun.base.text import table
 from contrun.cli import output
 
 
@@ -26,7 +27,7 @@ def command(context: click.Context, as_json: bool) -> None:
         output.say("the NVIDIA driver lists no GPU")
     else:
         notes = inventory.notes(cards)
-        lines = output.table(inventory.HEADER, inventory.rows(cards))
+        lines = table(inventory.HEADER, inventory.rows(cards))
         click.echo("\n".join([*lines, "", *notes] if notes else lines))
 
 

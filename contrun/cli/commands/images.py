@@ -1,7 +1,8 @@
 import click
 
+from contrun.base.text import table
 from contrun.cli.arguments import json_option
-from contrun.cli.output import print_json, say, table
+from contrun.cli.output import print_json, say
 
 
 @click.command()
@@ -16,7 +17,7 @@ def command(as_json: bool) -> None:
       contrun images
       contrun init --template tf1.4-gpu
     """
-    from contrun.repro.templates import SHIPPED
+    from contrun.spec.templates import SHIPPED
 
     if as_json:
         print_json([{**vars(one), "base": one.base, "path": str(one.folder)} for one in SHIPPED])

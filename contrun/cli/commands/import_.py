@@ -19,8 +19,8 @@ def command(file: IO[bytes], name: str | None) -> None:
       contrun import dereverb.tar.gz && contrun rerun dereverb
     """
     from contrun.api import open_home
+    from contrun.base.text import printable
     from contrun.repro.importing import host_paths, import_run
-    from contrun.text import printable
 
     imported = import_run(open_home(), file, file.name, name)
     run, origin = imported.run, imported.run.record.origin
@@ -31,7 +31,7 @@ def command(file: IO[bytes], name: str | None) -> None:
         say("\n".join(["Nothing was started. On this machine, the job would get:", *reach]))
     else:
         say("Nothing was started. The job would mount no path of this machine.")
-    if run.spec.runtime == "docker" and not imported.has_image:
+    if run.spec.capabilities.has_images and not imported.has_image:
         say("The archive holds no image, so that is pulled or made again unless the engine has it.")
     say(f"`contrun rerun {run.id}` repeats it.")
     if imported.checkpoint:

@@ -23,7 +23,8 @@ def command(file: Path, image: str | None, template: str | None) -> None:
     Example:
       contrun init && contrun up contrun.yaml
     """
-    from contrun.spec import starter, values
+    from contrun.api import starter
+    from contrun.spec import values
     from contrun.spec.problems import Mistake
 
     if file.is_dir():
@@ -35,7 +36,7 @@ def command(file: Path, image: str | None, template: str | None) -> None:
         raise UsageError("a template brings its own image", "give --template or --image, not both")
     name = folder.name if file.name == DEFAULT_FILE else file.stem
     if template:
-        from contrun.repro.templates import template_files
+        from contrun.spec.templates import template_files
 
         files = dict(template_files(template))
         files[file.name] = starter.named(files.pop(DEFAULT_FILE), name)

@@ -2,9 +2,9 @@ import click
 
 from contrun.api import open_home
 from contrun.api.info import describe
+from contrun.base.records import to_data
 from contrun.cli.arguments import run_argument
 from contrun.cli.output import print_json
-from contrun.records import to_data
 
 
 @click.command()

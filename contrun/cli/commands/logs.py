@@ -4,9 +4,9 @@ from contextlib import suppress
 import click
 
 from contrun.api import logs, open_home
+from contrun.base.units import parse_duration
 from contrun.cli.arguments import run_argument
 from contrun.cli.following import show_output
-from contrun.units import parse_duration
 
 
 def _moment(_context: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:

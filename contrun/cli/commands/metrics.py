@@ -25,7 +25,7 @@ def command(run: str | None, as_json: bool, attempt: int | None, since: float | 
       contrun metrics dereverb > dereverb.csv
     """
     from contrun.api import open_home
-    from contrun.views import metrics
+    from contrun.report import metrics
 
     runs = open_home().find(run)
     if attempt and all(len(one.state().attempts) < attempt for one in runs):

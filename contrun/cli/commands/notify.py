@@ -18,11 +18,11 @@ def command(spec: Path | None) -> None:
     Example:
       contrun notify spec.yaml
     """
-    from contrun.machine import host_name
+    from contrun.base.machine import host_name
+    from contrun.notify import config
+    from contrun.notify.announce import check
+    from contrun.notify.sender import deliver
     from contrun.spec.load import load_file
-    from contrun.views import config
-    from contrun.views.notify import check
-    from contrun.views.sender import deliver
 
     own, file = load_file(spec, (), None).notify if spec else (), config.path(os.environ)
     check(own)

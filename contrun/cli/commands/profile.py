@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
+from contrun.base.text import printable
+from contrun.base.units import format_duration
 from contrun.cli.arguments import parse_duration_option, run_argument
 from contrun.cli.output import say, warn
-from contrun.text import printable
-from contrun.units import format_duration
 
 
 @click.command()
@@ -36,11 +36,11 @@ def command(run: str | None, duration: float, rate: int, most: int, output: Path
       contrun profile dereverb -d 30s -o flame.svg
     """
     from contrun.api import open_home
-    from contrun.redact import redactor
-    from contrun.views.profile import summary
-    from contrun.views.profile.flame import flame_graph
-    from contrun.views.profile.sampling import live_job, take
-    from contrun.views.saving import check_target, save
+    from contrun.report.profile import summary
+    from contrun.report.profile.flame import flame_graph
+    from contrun.report.profile.sampling import live_job, take
+    from contrun.report.saving import check_target, save
+    from contrun.store.redact import redactor
 
     if not 1 <= duration <= 3600:
         raise click.BadParameter("it must lie between 1s and 1h", param_hint="--duration")

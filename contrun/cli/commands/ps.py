@@ -8,10 +8,10 @@ import click
 from contrun.api import open_home
 from contrun.cli.arguments import json_option, run_argument
 from contrun.cli.output import colour_allowed, print_json, say
+from contrun.diagnose.summary import age_text, census, summaries
 from contrun.errors import ContrunError
 from contrun.store.durable import read_json
 from contrun.store.home import Home
-from contrun.views.glance import age_text, census, glances
 from contrun.views.listing import Layout, render
 
 
@@ -36,11 +36,11 @@ def command(references: tuple[str, ...], everything: bool, quiet: bool, as_json:
     everything = everything or bool(references)
     if as_json:
         from contrun.api.info import describe
-        from contrun.records import to_data
+        from contrun.base.records import to_data
 
         print_json(to_data([one for one in describe(runs) if everything or not one.finished]))
         return
-    shown = [one for one in glances(runs) if everything or not one.finished]
+    shown = [one for one in summaries(runs) if everything or not one.finished]
     if quiet:
         click.echo("".join(f"{one.id}\n" for one in shown), nl=False)
         return
@@ -63,7 +63,7 @@ def _width() -> int | None:
 
 def _newest(home: Home) -> str:
     try:
-        runs = glances(home.find(None))
+        runs = summaries(home.find(None))
     except ContrunError:
         runs = []
     if not runs:

@@ -26,8 +26,8 @@ def command(run: str | None, output: Path | None) -> None:
       contrun report dereverb -o dereverb.html
     """
     from contrun.api import open_home
-    from contrun.views.report.page import report
-    from contrun.views.saving import check_target, save
+    from contrun.report.page import report
+    from contrun.report.saving import check_target, save
 
     runs = open_home().find(run)
     record = runs[0].record

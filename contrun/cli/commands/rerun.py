@@ -19,9 +19,9 @@ def command(run: str, follow: bool, name: str | None, overrides: tuple[str, ...]
       contrun rerun dereverb --set env.SEED=2
     """
     from contrun.api import open_home
+    from contrun.api.rerun import rerun
     from contrun.cli.following import show_start
     from contrun.cli.output import say
-    from contrun.repro.rerun import rerun
 
     runs = open_home().find(run)
     show_start(lambda: rerun(runs, say, overrides, name), follow)

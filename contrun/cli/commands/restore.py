@@ -23,11 +23,11 @@ def command(run: str, checkpoint: str, folder: Path) -> None:
       contrun restore dereverb c3 --to ./evaluate
     """
     from contrun.api import open_home
-    from contrun.checkpoint import shelf
-    from contrun.checkpoint.copy_out import copy_out
+    from contrun.checkpoint.storage import catalog
+    from contrun.checkpoint.storage.extract import copy_out
 
     found = open_home().find_one(run)
-    entry = shelf.find(found, found.state(), checkpoint)
+    entry = catalog.find(found, found.state(), checkpoint)
     count = copy_out(found, entry, folder.expanduser().absolute())
     say(f"copied {count} file{'' if count == 1 else 's'} of {entry.id} to {folder}")
     if bad := entry.detail.get("bad"):

@@ -23,11 +23,11 @@ def command(run: str | None, attempt: int | None, native: bool, as_json: bool) -
       contrun stacks dereverb
     """
     from contrun.api import open_home
+    from contrun.base.records import to_data
+    from contrun.base.units import format_time
     from contrun.cli import output
-    from contrun.records import to_data
-    from contrun.units import format_time
-    from contrun.watch.collect import current_or_saved
     from contrun.watch.describe import render
+    from contrun.watch.stacks.collect import current_or_saved
 
     evidence, live = current_or_saved(open_home().find_one(run), attempt, native)
     if not live:

@@ -4,12 +4,12 @@ from contrun.api import open_home
 from contrun.api.logs import ending_remark
 from contrun.api.stop import request_stop
 from contrun.api.tracking import wait
+from contrun.base.units import format_duration
 from contrun.cli.arguments import parse_duration_option, run_argument
 from contrun.cli.output import say
 from contrun.errors import ContrunError
 from contrun.store.run import Run
 from contrun.store.state import RunState
-from contrun.units import format_duration
 
 _SLACK_SECONDS = 600
 

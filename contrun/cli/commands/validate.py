@@ -3,10 +3,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from contrun.base.text import printable
+from contrun.base.units import format_size
 from contrun.cli.arguments import json_option, set_option
 from contrun.cli.output import print_json, say, warn
-from contrun.text import printable
-from contrun.units import format_size
 
 if TYPE_CHECKING:
     from contrun.spec.problems import Problem
@@ -26,9 +26,9 @@ def command(spec: str, overrides: tuple[str, ...], as_json: bool) -> None:
     Example:
       contrun validate spec.yaml --set resources.memory=32GB
     """
+    from contrun.api.validation import validate
     from contrun.spec.document import to_document
     from contrun.spec.problems import SpecError
-    from contrun.spec.validation import validate
 
     try:
         plan, selections = validate(spec, overrides)

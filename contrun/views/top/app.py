@@ -15,13 +15,13 @@ from textual.screen import ModalScreen
 from textual.theme import Theme
 from textual.widgets import DataTable, Footer, Static
 
-from contrun.deadline import Background
+from contrun.base.deadline import Background
+from contrun.base.machine import host_name
+from contrun.base.text import printable
+from contrun.diagnose.summary import Summary, census
 from contrun.errors import ContrunError
-from contrun.machine import host_name
 from contrun.store.home import Home
 from contrun.store.run import Run
-from contrun.text import printable
-from contrun.views.glance import Glance, census
 from contrun.views.top import drawing
 from contrun.views.top.feed import Cards, Detail, Feed
 
@@ -69,7 +69,7 @@ class Top(App[None]):
         self._home, self._interval, self._wanted = home, interval, wanted
         self._selected = wanted[0].id if wanted else None
         self._tab, self._everything = "log", False
-        self._runs: dict[str, Glance] = {}
+        self._runs: dict[str, Summary] = {}
         self._rows: dict[str, list[Text]] = {}
         self._drawn: dict[str, object] = {}
         self._stacks: dict[str, str] = {}
@@ -135,7 +135,7 @@ class Top(App[None]):
             layout = self._changed("cards' shape", (len(cards.cards), cards.problem))
             self._cards.update(drawing.cards(cards, self.size.width), layout=layout)
 
-    def _show_runs(self, runs: Sequence[Glance], losses: Mapping[str, Sequence[float | None]]) -> None:
+    def _show_runs(self, runs: Sequence[Summary], losses: Mapping[str, Sequence[float | None]]) -> None:
         table, width, now = self._table, self.size.width, time.time()
         count = census(runs) or "no runs yet: start one with `contrun up SPEC`"
         if self._changed("heading", count):
@@ -170,7 +170,7 @@ class Top(App[None]):
     def on_data_table_row_highlighted(self) -> None:
         self._follow_cursor()
 
-    def _follow_cursor(self) -> Glance | None:
+    def _follow_cursor(self) -> Summary | None:
         """Keys call this too, as one typed right after a move comes before the table's own message."""
         if not self._runs:
             return None
@@ -204,7 +204,7 @@ class Top(App[None]):
             self._pane.scroll_home(animate=False, immediate=True)
             self._pane.anchor(self._tab == "log")
 
-    def _pane_text(self, run: Glance, detail: Detail, width: int) -> Text:
+    def _pane_text(self, run: Summary, detail: Detail, width: int) -> Text:
         if self._tab == "why" and detail.why:
             return drawing.why(detail.why, width)
         if self._tab == "stacks":
@@ -230,8 +230,8 @@ class Top(App[None]):
             Background("reading stacks", partial(self._dump, self._home.run(run.id)))
 
     def _dump(self, run: Run) -> None:
-        from contrun.watch.collect import current_or_saved
         from contrun.watch.describe import render
+        from contrun.watch.stacks.collect import current_or_saved
 
         try:
             found, live = current_or_saved(run)

@@ -6,16 +6,16 @@ from statistics import fmean
 from rich.table import Table
 from rich.text import Text
 
+from contrun.base.text import printable
+from contrun.base.units import format_duration, format_size
 from contrun.diagnose.explanation import Explanation
 from contrun.diagnose.render import render
+from contrun.diagnose.summary import FIGURES, Summary, figures, loss_text, params_text
 from contrun.gpu.occupancy import Holder, Occupancy
+from contrun.report.trends import gpu_use
 from contrun.store.outcome import State
-from contrun.text import printable
-from contrun.units import format_duration, format_size
-from contrun.views.glance import FIGURES, Glance, figures, loss_text, params_text
-from contrun.views.report.trends import gpu_use
 from contrun.views.top.feed import Cards
-from contrun.watch.recorder import Sample
+from contrun.watch.metrics.recorder import Sample
 
 GREEN, BLUE, YELLOW, RED, PURPLE, DIM = "#5fd787", "#5fafff", "#ffaf5f", "#ff5f5f", "#af87d7", "#949494"
 _COLOURS: Mapping[State, str] = {
@@ -56,7 +56,7 @@ def sparkline(
     )
 
 
-def folded(runs: Sequence[Glance], selected: str | None) -> list[Glance]:
+def folded(runs: Sequence[Summary], selected: str | None) -> list[Summary]:
     """Only the head of a long queue and the last to finish, as a table of a thousand rows is slow to draw."""
     queued, finished = [run for run in runs if run.state == "queued"], [run for run in runs if run.finished]
     hidden = {run.id for kind in (queued, finished) for run in kind[_MOST_OF_A_KIND:]} - {selected}
@@ -68,7 +68,7 @@ def columns(width: int) -> list[str]:
 
 
 def rows(
-    runs: Sequence[Glance], losses: Mapping[str, Sequence[float | None]], now: float, width: int
+    runs: Sequence[Summary], losses: Mapping[str, Sequence[float | None]], now: float, width: int
 ) -> dict[str, list[Text]]:
     """The cells under `columns`, by run. Notes get the room that is left."""
     found = {run.id: _row(run, losses.get(run.id, ()), now, width) for run in runs}
@@ -78,7 +78,7 @@ def rows(
     return found
 
 
-def _row(run: Glance, losses: Sequence[float | None], now: float, width: int) -> list[Text]:
+def _row(run: Summary, losses: Sequence[float | None], now: float, width: int) -> list[Text]:
     roomy = width >= _ROOMY
     name = Text(f"{run.name} {params_text(run.params)}".strip())
     name.stylize(DIM, len(run.name))

@@ -5,23 +5,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from contrun.base.text import screen_lines
 from contrun.diagnose.explain import explain
 from contrun.diagnose.explanation import Explanation
+from contrun.diagnose.summary import STATES, Summary, summary_of
 from contrun.errors import ContrunError
 from contrun.gpu.leases import Leases, default_folder
 from contrun.gpu.occupancy import Occupancy, survey
 from contrun.gpu.probe import Probe
 from contrun.gpu.quarantine import Quarantines, identify
+from contrun.scheduler.registry import revive
 from contrun.store import journal
 from contrun.store.durable import names_in
 from contrun.store.home import Home
 from contrun.store.log import Log
 from contrun.store.run import Run
 from contrun.store.state import RunState
-from contrun.supervise.spawn import revive
-from contrun.text import screen_lines
-from contrun.views.glance import STATES, Glance, glance
-from contrun.watch.recorder import Sample, read_samples
+from contrun.watch.metrics.recorder import Sample, read_samples
 
 _RECENT = 10
 _LOG_LINES = 300
@@ -48,7 +48,7 @@ class Feed:
         self._home, self._probe = home, Probe(interval)
         self._runs: dict[str, Run] = {}
         self._states: dict[str, tuple[tuple[int, int], RunState]] = {}
-        self._finished: dict[str, Glance] = {}
+        self._finished: dict[str, Summary] = {}
         self._losses: dict[str, list[float | None]] = {}
         self._watched: set[str] = set()
         self._uses: defaultdict[str, deque[float | None]] = defaultdict(lambda: deque(maxlen=_CARD_HISTORY))
@@ -61,7 +61,7 @@ class Feed:
         """Show these runs however old they are."""
         self._watched.update(run.id for run in runs)
 
-    def runs(self, everything: bool) -> list[Glance]:
+    def runs(self, everything: bool) -> list[Summary]:
         """Those at work, the queue, then the finished: the newest few, and any that ended while watched."""
         revive(self._home)
         self._look_for_runs()
@@ -94,11 +94,11 @@ class Feed:
             self._states[run.id] = signature, run.state()
         return self._states[run.id][1]
 
-    def _glance(self, run: Run, queue: Mapping[str, str]) -> Glance:
+    def _glance(self, run: Run, queue: Mapping[str, str]) -> Summary:
         state, known = self._state(run), self._finished.get(run.id)
         if known and state.finished and known.since == state.since:
             return known
-        found = glance(run, state, queue)
+        found = summary_of(run, state, queue)
         if found.finished:
             self._finished[run.id] = found
         else:
@@ -138,7 +138,7 @@ class Feed:
         return Cards(found, {uuid: list(uses) for uuid, uses in self._uses.items()})
 
 
-def _place(run: Glance) -> tuple[int, float]:
+def _place(run: Summary) -> tuple[int, float]:
     if run.finished:
         return len(STATES), -(run.since or 0)
     return run.state == "queued", 0

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pynvml
 
+from contrun.base.records import from_data
 from contrun.gpu import sampler
 from contrun.gpu.cards import Reading
-from contrun.records import from_data
 
 UUID = "GPU-00000000-0000-0000-0000-000000000000"  # in place of the card's own
 

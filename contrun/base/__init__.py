@@ -1,0 +1,1 @@
+"""What every layer may use: deadlines, processes, file trees, text and units. It knows nothing of runs."""

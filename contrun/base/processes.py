@@ -1,0 +1,76 @@
+"""Starting other programs: contrun's own background processes, and brief commands."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+
+INSTALLATION = Path(__file__).parents[2]
+"""The folder that holds the package."""
+
+_LOG_LIMIT = 4 << 20
+
+children: "list[Popen[bytes]]" = []
+"""Those that `detach` has started, and that may still run."""
+
+
+def module_command(module: str, arguments: Sequence[object]) -> list[str]:
+    """Specs and journals are UTF-8, so paths and variables are too, whatever the starter's locale."""
+    return [sys.executable, "-X", "utf8", "-X", "faulthandler", "-m", module, *map(str, arguments)]
+
+
+def detach(
+    module: str, arguments: Sequence[object], log: Path, prefix: Sequence[str] = (), pipe: bool = False
+) -> "Popen[bytes]":
+    """Run one of contrun's modules in a session of its own, holding nothing of this one's terminal."""
+    import subprocess
+
+    with suppress(OSError):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        if log.stat().st_size > _LOG_LIMIT:
+            log.replace(log.with_suffix(".old"))
+    try:
+        output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    except OSError:
+        output = os.open(os.devnull, os.O_WRONLY)
+    try:
+        child = subprocess.Popen(
+            [*prefix, *module_command(module, arguments)],
+            # `-m` imports from the current folder, which must not be one with a user's code in it.
+            cwd=INSTALLATION,
+            stdin=subprocess.PIPE if pipe else subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    finally:
+        os.close(output)
+    children[:] = [*(one for one in children if one.poll() is None), child]
+    return child
+
+
+def output_of(*argv: str, stdin: str = "") -> str | None:
+    """What a program prints; None if it fails, is missing or hangs."""
+    import subprocess
+
+    try:
+        done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return None if done.returncode else done.stdout
+
+
+def run_entry_point(module: str) -> None:
+    """Call a module's `main`.
+
+    Boot entries, batch scripts and live processes of any release name the modules that call this, so
+    those keep their places, whichever layer does the work.
+    """
+    import_module(module).main()

@@ -1,0 +1,307 @@
+"""Copies a job's files into a draft of a checkpoint, without pausing the job."""
+
+import os
+import posixpath
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from contrun.base import copying
+from contrun.base.blocks import sync_file_system
+from contrun.base.keepalive import Keepalive
+from contrun.base.tree import Entry, Listing, Tree
+from contrun.checkpoint.paths import shown
+from contrun.checkpoint.recovery.comparison import Span, half_saved, needs_checkpoint
+from contrun.checkpoint.saves import databases, integrity, readiness
+from contrun.checkpoint.saves.readiness import Selection, Settling, Unrest
+from contrun.checkpoint.storage import disk_space
+from contrun.checkpoint.storage.manifest import Manifest, Stored
+from contrun.code import file_names
+from contrun.store.durable import remove_tree
+
+_MOST_FSYNCS = 256
+
+
+class NotYet(Exception):
+    """The files can't be taken as they are now. The text says why."""
+
+    def __init__(self, path: str, why: str, excludable: bool = True) -> None:
+        super().__init__(f"{shown(path)} {why}")
+        self.steady, self.fix = str(self), "remove it, or leave it out with `checkpoint.exclude`"
+        if why in readiness.PASSING:
+            pattern = file_names.series(shown(path)).replace("#", "*")
+            self.steady = f"{pattern} {why}"  # the same from one save to the next
+            self.fix = (
+                f"if the job doesn't resume from it, add `exclude: ['{posixpath.basename(pattern)}']`; "
+                "otherwise have it save less often and close the file, or shorten `checkpoint.every`"
+            )
+        if not excludable:
+            self.fix = "have the job close the file between saves, or save to a folder in `checkpoint.paths`"
+
+
+class Draft:
+    """A checkpoint in the making. It may be filled again and again, and keeps what it has copied."""
+
+    def __init__(
+        self,
+        folder: Path,
+        tree: Tree,
+        previous: tuple[Path, Manifest] | None,
+        keepalive: Keepalive,
+        began: float = 0,
+    ) -> None:
+        """Files from before the run `began` are its inputs, and are taken as they are."""
+        self.folder, self.tree, self.keepalive = folder, tree, keepalive
+        self._span = Span(began, float("inf"))
+        previous_folder, self.previous = previous or (folder, Manifest())
+        self.listing: Listing = {}
+        self._held: dict[str, Stored] = {}
+        self._written: set[str] = set()
+        self._folders: set[str] = set()
+        self._databases: set[str] = set()  # those that the job has open
+        self._files, self._previous_files = f"{folder}/files", f"{previous_folder}/files"
+
+    def fill(
+        self,
+        settling: Settling | None = None,
+        writing: Callable[[Listing], Collection[str]] = lambda listing: (),
+        patient: bool = False,
+        killed_at: float | None = None,
+        crashed: bool = False,
+    ) -> Manifest:
+        """Take what is whole. `settling` is None once the job has ended.
+
+        While `patient`, any file at work means NotYet, unless it is known never to rest.
+        """
+        self.keepalive.beat()
+        taken = time.time()
+        self.listing = listing = self.tree.scan()
+        logs = {path for path, entry in listing.items() if entry.kind == "file" and self._is_log(path)}
+        others = {path: entry for path, entry in listing.items() if path not in logs}
+        unrest = settling.look(others, writing(others), time.monotonic(), taken) if settling else Unrest()
+        self._databases = databases.in_use(self.tree, others, unrest.busy)
+        if parts := {part for path in self._databases for part in databases.parts(path)}:
+            listing, others = ({p: e for p, e in one.items() if p not in parts} for one in (listing, others))
+            unrest = Unrest(
+                {p: why for p, why in unrest.busy.items() if p not in parts}, unrest.restless - parts
+            )
+        if patient and (passing := unrest.busy.keys() - unrest.restless):
+            raise NotYet(min(passing), unrest.busy[min(passing)])
+        known = {path for path in others if path in unrest.busy or self._unchanged(path)}
+        faults: dict[str, str] = {**integrity.faults(self.tree, others, known, step=self.keepalive.beat)}
+        if killed_at is not None:
+            faults |= integrity.unfinished_saves(others)
+            faults |= half_saved(others, self.previous, Span(self._span.began, killed_at))
+        faults = {path: why for path, why in faults.items() if self._span.wrote(others[path])}
+        selection = readiness.select(listing, unrest, faults)
+        self._require_a_new_save(selection, {**faults, **unrest.busy})
+        if crashed and needs_checkpoint(others, selection.left_out, self.previous, self._span):
+            # What is left of the save must not outdate the last whole one. The run's backup has these files.
+            raise NotYet(min(selection.left_out or self.previous.saves), "is not whole")
+        files = self._gather(selection, logs)
+        troubles = {**selection.left_out, **{path: unrest.busy[path] for path in selection.bystanders}}
+        for path in self._databases:
+            try:
+                files[path] = self._back_up(path)
+            except databases.Unavailable:
+                self._drop(path)
+                troubles[path] = "is a database that stayed locked"
+        return Manifest(
+            taken, files, troubles, tuple(sorted(set(map(file_names.series, selection.bystanders))))
+        )
+
+    def _is_log(self, path: str) -> bool:
+        if not file_names.is_log(path):
+            return False
+        if file_names.is_binary_log(path):
+            return True
+        if (before := self.previous.files.get(path)) and before.entry == self.listing[path]:
+            return before.log
+        try:
+            with self.tree.open(path) as file:
+                return b"\0" not in file.read(512)
+        except FileNotFoundError:
+            return True
+
+    def _unchanged(self, path: str) -> bool:
+        before = self.previous.files.get(path)
+        return before is not None and before.entry == self.listing[path]
+
+    def _require_a_new_save(self, selection: Selection, troubles: Mapping[str, str]) -> None:
+        """What remains around a save that was left out is no checkpoint, and must not displace one."""
+        missed = {
+            path: why
+            for path, why in troubles.items()
+            if self.listing[path].size or path not in selection.bystanders
+        }
+        fresh = (path for path, entry in selection.take.items() if entry.size and not self._unchanged(path))
+        if missed and not any(map(file_names.is_state, fresh)):
+            path = max(missed, key=lambda path: (file_names.is_state(path), self.listing[path].size))
+            only_bystanders = missed.keys() <= selection.bystanders
+            if not (only_bystanders and any(map(file_names.is_state, selection.take))):
+                raise NotYet(path, missed[path])
+
+    def _gather(self, selection: Selection, logs: set[str]) -> dict[str, Stored]:
+        files = {path: Stored(entry) for path, entry in selection.take.items() if entry.kind != "file"}
+        for path, before in self.previous.files.items():
+            carried = (
+                file_names.is_state(path) and file_names.save_of(path) in selection.held
+                if selection.held
+                else False
+            )
+            same = path in selection.take and self._unchanged(path)
+            if before.entry.kind == "file" and (carried or same) and self._share(path, before):
+                files[path] = before
+        wanted = {path: entry for path, entry in selection.take.items() if path not in files}
+        for path in [path for path in self._held if path not in files and path not in wanted]:
+            self._drop(path)
+        self._make_room({path: entry for path, entry in wanted.items() if not self._holds(path, entry)})
+
+        def take(path: str) -> None:
+            try:
+                files[path] = self._copy(path, wanted[path], path in logs)
+            except (FileNotFoundError, NotADirectoryError, EOFError):
+                self._drop(path)
+                if path not in logs:
+                    raise NotYet(path, readiness.CHANGING) from None
+            except BaseException:
+                self._drop(path)
+                raise
+
+        # Newest first: those are the ones that the job will overwrite or that a failure would cost.
+        order = sorted(wanted, key=lambda path: (path in logs, -wanted[path].changed))
+        copying.for_each(order, sum(entry.size for entry in wanted.values()), take)
+        return dict(sorted(files.items()))
+
+    def _make_room(self, copies: Listing) -> None:
+        store = self.folder.parent
+        beside_the_job = any(self._device(root) == store.stat().st_dev for root in self.tree.roots)
+        missing = sum(size + 4096 for size in disk_space.allocated(self.tree, copies).values())
+        missing -= disk_space.spare(store, len(copies))
+        if beside_the_job and missing + sum(entry.size for entry in self.listing.values()) > 0:
+            missing += disk_space.next_save(self.listing)
+        if copies and missing > 0:
+            raise disk_space.refusal(store, copies, self.listing, self.tree, missing)
+
+    def _device(self, root: str) -> int | None:
+        with suppress(OSError):
+            return os.stat(self.tree.mounts[self.tree.mount_of(root)]).st_dev
+        return None
+
+    def check_room(self) -> None:
+        self.keepalive.beat()
+        if (spare := disk_space.spare(self.folder)) < 0:
+            raise disk_space.refusal(self.folder.parent, self.listing, self.listing, self.tree, -spare)
+
+    def _holds(self, path: str, entry: Entry) -> bool:
+        return path in self._held and self._held[path].entry == entry
+
+    def _drop(self, path: str) -> None:
+        self._held.pop(path, None)
+        self._written.discard(path)
+        with suppress(FileNotFoundError):
+            os.unlink(self._files + path)
+
+    def _clear(self, path: str) -> str:
+        """The place for a file's copy, made ready."""
+        self.keepalive.beat()
+        folder = path.rpartition("/")[0]
+        if folder not in self._folders:
+            os.makedirs(self._files + folder, exist_ok=True)
+            self._folders.add(folder)
+        if path in self._held:
+            self._drop(path)
+        return self._files + path
+
+    def _share(self, path: str, before: Stored) -> bool:
+        """Link to the previous checkpoint's copy, which nothing ever writes to."""
+        if self._held.get(path) == before:
+            return True
+        source = self._previous_files + path
+        try:
+            if os.lstat(source).st_size != before.entry.size:
+                return False
+            os.link(source, self._clear(path), follow_symlinks=False)
+        except OSError:
+            return False
+        self._held[path] = before
+        return True
+
+    def _copy(self, path: str, entry: Entry, log: bool) -> Stored:
+        if self._holds(path, entry):
+            return self._held[path]
+        with self.tree.open(path) as source:
+            target = os.open(
+                self._clear(path), os.O_RDWR | os.O_CREAT | os.O_EXCL, entry.mode & 0o444 | 0o400
+            )
+            try:
+                sha256 = copying.copy(source.fileno(), target, entry.size, self.check_room)
+            finally:
+                os.close(target)
+            # Each copy equals the file as it was listed, so together they are one moment's state.
+            if not log and Entry.of(os.fstat(source.fileno())) != entry:
+                raise EOFError
+        self._written.add(path)
+        stored = Stored(entry, sha256, log)
+        before = self.previous.files.get(path)
+        if before and before.sha256 == sha256:
+            self._share_again(path)
+        self._held[path] = stored
+        return stored
+
+    def _back_up(self, path: str) -> Stored:
+        target = self._clear(path)
+        self._make_room({path: self.listing[path]})
+        databases.back_up(self.tree, path, target, self.check_room)
+        with open(target, "rb") as file:
+            status = os.fstat(file.fileno())
+            sha256 = copying.digest(file.fileno(), status.st_size, self.keepalive.beat)
+        os.chmod(target, 0o400)
+        # With the copy's own size and time, it is never taken for the live file, which may lag behind it.
+        self._held[path] = Stored(Entry.of(status)._replace(mode=self.listing[path].mode), sha256)
+        self._written.add(path)
+        if (before := self.previous.files.get(path)) and before.sha256 == sha256:
+            self._share_again(path)
+        return self._held[path]
+
+    def _share_again(self, path: str) -> None:
+        """The job rewrote the same bytes, or a restore did, so one stored copy is enough."""
+        spare, source = self.folder / f"link-{threading.get_ident()}", self._previous_files + path
+        with suppress(OSError, EOFError), open(source, "rb") as old:
+            before = self.previous.files[path]
+            if copying.digest(old.fileno(), before.entry.size, self.keepalive.beat) == before.sha256:
+                os.link(source, spare)
+                os.replace(spare, self._files + path)
+
+    def overtaken(self, manifest: Manifest) -> str | None:
+        """A file that the job has saved since this manifest was listed, if there is one."""
+        changed = (
+            path
+            for path, entry in self.tree.scan().items()
+            if entry.kind == "file" and entry != self.listing.get(path) and not file_names.is_log(path)
+            if databases.database_of(path) not in self._databases
+        )
+        return next((path for path in changed if file_names.series(path) not in manifest.bystanders), None)
+
+    def sync(self) -> None:
+        """Make the copies durable."""
+        self.folder.mkdir(exist_ok=True)
+        folders = self._folders | {str(above) for one in self._folders for above in Path(one).parents}
+        self.keepalive.beat(3600)
+        if len(self._written) + len(folders) > _MOST_FSYNCS:
+            sync_file_system(self.folder)
+        else:
+            for path in (*self._written, *folders):
+                descriptor = os.open(self._files + path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def discard(self) -> None:
+        remove_tree(self.folder)
+        self._held.clear()
+        self._written.clear()
+        self._folders.clear()

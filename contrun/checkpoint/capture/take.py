@@ -1,0 +1,244 @@
+"""One checkpoint of one attempt, from the first look at its files to the entry in the journal."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from contrun.base.keepalive import Keepalive
+from contrun.base.machine import on_network
+from contrun.base.tree import Listing, Tree
+from contrun.checkpoint import paths
+from contrun.checkpoint.capture.snapshot import Draft, NotYet
+from contrun.checkpoint.container import images
+from contrun.checkpoint.saves import open_files, readiness
+from contrun.checkpoint.saves.readiness import Settling
+from contrun.checkpoint.storage import catalog, disk_space, retention
+from contrun.checkpoint.storage.manifest import Manifest
+from contrun.code import file_names
+from contrun.errors import ContrunError
+from contrun.runtime.docker import commits
+from contrun.runtime.job import Job
+from contrun.spec.model import Checkpoint
+from contrun.store.durable import remove_tree
+from contrun.store.outcome import CheckpointEntry
+from contrun.store.writer import Writer
+
+if TYPE_CHECKING:
+    from contrun.checkpoint.container.commit import Committer
+
+Describe = Callable[[float], Mapping[str, Any]]
+"""From the time of a save to what is known of the job then: see `notes.describe`."""
+
+
+class NothingSaved(ContrunError):
+    """The job has yet to write anything that it could resume from."""
+
+
+class Capture:
+    """`take` is tried again until it gives a checkpoint, and copies nothing twice."""
+
+    def __init__(self, writer: Writer, job: Job, describe: Describe, running: bool) -> None:
+        self.writer, self.job, self.run, self.describe = writer, job, writer.run, describe
+        self.settings = self.run.spec.checkpoint or Checkpoint()
+        self.running = running
+        self.settle = readiness.settling_time(self.settings.every)
+        self._tree: Tree | None = None
+        self._draft: Draft | None = None
+        self._settling: Settling | None = None
+        self._committer: Committer | None = None
+        if self.settings.commit and (job.attempt.kept or not job.attempt.cleared):
+            from contrun.checkpoint.container import commit
+
+            self._committer = commit.Committer(writer, job, Settling(self.settle) if running else None)
+
+    @property
+    def tree(self) -> Tree:
+        if self._tree is None:
+            current = paths.workdir(self.run, self.writer.state.image) if self.settings.paths else "/"
+            tree = paths.live_tree(self.run, current)
+            self._warn_of_unreachable(tree, paths.wanted(self.run, current))
+            local = not any(on_network(tree.host_path(root)) for root in tree.roots)
+            self._tree, self._settling = tree, Settling(self.settle, local) if self.running else None
+        return self._tree
+
+    def _warn_of_unreachable(self, tree: Tree, wanted: list[str]) -> None:
+        lost = [path for path in wanted if path not in tree.roots]
+        text = f"{lost[0]} is not checkpointed: it is under neither /job nor a volume" if lost else None
+        self.writer.warn("checkpoint-paths", text)
+
+    def take(self, trigger: str, keepalive: Keepalive, patient: bool = False) -> tuple[CheckpointEntry, bool]:
+        """The newest checkpoint, and whether it was made just now. Raises NotYet while files are busy."""
+        if self._draft is None:
+            for leftover in catalog.leftovers(self.run, self.writer.state):
+                remove_tree(leftover)
+            previous = catalog.stored(self.run, self._previous())
+            self._draft = Draft(
+                catalog.new_draft(self.run),
+                self.tree,
+                previous,
+                keepalive,
+                self.writer.state.attempts[0].created,
+            )
+        self._draft.keepalive = keepalive
+        try:
+            taken = self._take(self._draft, trigger, patient)
+        except NotYet:
+            raise
+        except BaseException:
+            self.discard()
+            raise
+        self.discard()
+        return taken
+
+    def discard(self) -> None:
+        if self._draft:
+            with suppress(OSError):
+                self._draft.discard()
+        self._draft = None
+
+    def _previous(self) -> CheckpointEntry | None:
+        state = self.writer.state
+        own = [one for one in state.checkpoints[-1:] if one.attempt == self.job.attempt.number]
+        return own[0] if own else catalog.newest_good(state)
+
+    def _take(self, draft: Draft, trigger: str, patient: bool) -> tuple[CheckpointEntry, bool]:
+        previous, attempt = self._previous(), self.job.attempt
+        # A job that didn't end by its own choice may have been in the middle of a save.
+        killed = not self.running and attempt.exit_code != 0
+        state = self._committer.look(patient) if self._committer else None
+        manifest = self._snapshot(draft, patient, killed, trigger == "crash")
+        own_commit = draft.previous.inside if previous and previous.attempt == attempt.number else {}
+        if not (state and state.differs_from(own_commit)) and not self._is_new(manifest, draft.previous):
+            if previous and draft.previous.taken:
+                return previous, False
+            if trigger != "request" or not manifest.size:
+                raise self._nothing_saved(draft)
+        checkpoint, detail = catalog.next_id(self.writer.state), dict[str, Any]()
+        draft.sync()
+        if self._committer and state:
+            if self.running and not manifest.left_out and (path := draft.overtaken(manifest)):
+                raise NotYet(path, readiness.CHANGING)
+            detail, files = self._committer.commit(draft, checkpoint, state, killed)
+            manifest = dataclasses.replace(manifest, inside=files)
+        elif previous and previous.kind == "commit":  # the container is gone, and this is what it held
+            detail = {key: previous.detail[key] for key in ("image", "tag")}
+            manifest = dataclasses.replace(manifest, inside=draft.previous.inside)
+        manifest.write(draft.folder)
+        times = {**manifest.times, **(state.times if state else {})}
+        saved = max(filter(None, times.values()), default=manifest.taken)
+        models = file_names.leading(times, self.writer.state.attempts[0].created)
+        cut_short = killed and (state is not None or saved > (attempt.ended or 0) - self.settle)
+        detail |= {
+            "trigger": trigger,
+            "saved": saved,
+            "model_saved": max((times[path] for path in models), default=None),
+            "files": sum(one.entry.kind == "file" for one in manifest.files.values()),
+            "partial": any(draft.listing[path].size for path in manifest.left_out),
+            "unsettled": cut_short or bool(state and state.unsettled),
+            **self.describe(saved),
+        }
+        kind: Literal["volume", "commit"] = "commit" if "image" in detail else "volume"
+        step, size = detail.pop("step", None), manifest.size + detail.get("layer", 0)
+        entry = CheckpointEntry(checkpoint, kind, manifest.taken, attempt.number, step, size, detail)
+        if kind == "commit" and self.run.on_cluster:
+            images.save_image(self.run, entry, draft.folder / "image.tar", draft.check_room)
+        draft.keepalive.beat()
+        catalog.publish(self.writer, draft.folder, entry)
+        if trigger != "crash":  # what a crash tore is dealt with before the next attempt
+            self._warn_of_left_out(manifest, draft.listing)
+        return entry, True
+
+    def _is_new(self, manifest: Manifest, previous: Manifest) -> bool:
+        linked_roots = {
+            root for root in self.tree.roots if root in manifest.files and manifest.files[root].entry.target
+        }
+        unfinished = {
+            path
+            for path in manifest.content
+            if file_names.is_temporary(path) and not file_names.is_weights(path)
+        }
+        return manifest.adds_to(previous) and bool(manifest.content.keys() - linked_roots - unfinished)
+
+    def _snapshot(self, draft: Draft, patient: bool, killed: bool, crashed: bool) -> Manifest:
+        killed_at = self.job.attempt.ended if killed else None
+        writing = partial(open_files.open_for_writing, self.job)
+        fill = partial(draft.fill, self._settling, writing, patient, killed_at, crashed)
+        if self.running or not self._committer:
+            return self._fill(draft, fill)
+        # The container is about to go, and must not be lost for the sake of files that stay anyway.
+        # Nor may it be paired with an older copy of a save that its job tore.
+        with suppress(NotYet, disk_space.NoSpace):
+            manifest = self._fill(draft, fill)
+            if not manifest.left_out.keys() & manifest.files:
+                return manifest
+        draft.discard()
+        return Manifest(time.time())
+
+    def _fill(self, draft: Draft, fill: Callable[[], Manifest]) -> Manifest:
+        try:
+            return fill()
+        except PermissionError:
+            draft.keepalive.beat(3600)
+            open_files.make_readable(self.job, self.tree.roots, self.running)
+        except disk_space.NoSpace as refusal:
+            if not self._free(refusal.missing):
+                raise
+        return fill()
+
+    def _free(self, missing: int) -> bool:
+        """Give up the oldest checkpoints for a new one, if that is enough and the newest good one stays."""
+        spare = retention.expired(
+            self.writer.state.checkpoints, 1, self.describe(time.time()).get("finite_at")
+        )
+        spare = [one for one in spare if one != self._previous()]
+        for count in range(1, len(spare) + 1):
+            if catalog.own_size(catalog.folder_of(self.run, one.id) for one in spare[:count]) >= missing:
+                catalog.remove(self.writer, spare[:count])
+                return True
+        return False
+
+    def _nothing_saved(self, draft: Draft) -> NothingSaved:
+        for root in self.tree.roots:
+            entry = draft.listing.get(root)
+            if entry is None or entry.kind == "link":
+                return NothingSaved(
+                    f"{paths.shown(root)} is missing, or is reached through a symbolic link",
+                    "name the folder that the job saves to in `checkpoint.paths`",
+                )
+        if not self.tree.roots and self.running and self.job.wrote_files():
+            return NothingSaved(
+                "the job writes only to /job or its volumes, which a commit leaves out",
+                "name the folder that the job saves to in `checkpoint.paths`",
+            )
+        return NothingSaved("the job has saved nothing yet")
+
+    def _warn_of_left_out(self, manifest: Manifest, listing: Listing) -> None:
+        """The newest of a row of numbered saves is often still being written, which is no news."""
+        news = [
+            f"{paths.shown(path)} {why}"
+            for path, why in manifest.left_out.items()
+            if not (
+                why in readiness.PASSING and (file_names.save_of(path).numbered or not listing[path].size)
+            )
+            if why not in readiness.FOLLOWING
+            and not file_names.is_pointer(path)
+            and not file_names.is_temporary(path)
+        ]
+        links = [
+            root for root in self.tree.roots if root in manifest.files and manifest.files[root].entry.target
+        ]
+        news += [f"{paths.shown(root)} is a symbolic link, which is never followed" for root in links]
+        self.writer.warn(
+            "checkpoint-left-out", f"left out of the last checkpoint: {news[0]}" if news else None
+        )
+
+
+def rotate(writer: Writer, finite_at: float | None = None, frozen: bool = False) -> None:
+    """Remove what is past retention, and the images that nothing lists."""
+    settings = writer.run.spec.checkpoint or Checkpoint()
+    catalog.remove(writer, retention.expired(writer.state.checkpoints, settings.keep, finite_at, frozen))
+    if settings.commit:
+        commits.remove_images(writer.run, writer.state)

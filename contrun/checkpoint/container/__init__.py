@@ -1,0 +1,1 @@
+"""Keeping what a job writes inside its container, as a commit or as a copy."""

@@ -1,0 +1,1 @@
+"""Between attempts: moving damage aside, restoring a checkpoint, and undoing a rollback."""

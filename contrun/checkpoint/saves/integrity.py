@@ -1,0 +1,164 @@
+"""Which saves in a tree are damaged: a torn file, or a set of files with one missing."""
+
+import json
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+
+from contrun.base.tree import Listing, Tree
+from contrun.checkpoint.recovery.grounds import Damage
+from contrun.checkpoint.saves import formats, tensorflow
+from contrun.code import file_names
+from contrun.code.file_names import Save
+
+Faults = dict[str, Damage]
+"""What the format checks found, by path."""
+
+_TRAINER_STATE = "trainer_state.json"  # which Hugging Face's Trainer can't resume without
+
+
+def faults(
+    tree: Tree,
+    listing: Listing,
+    known: Collection[str] = (),
+    thorough: bool = False,
+    step: Callable[[], None] = lambda: None,
+    only: Collection[str] | None = None,
+) -> Faults:
+    """Files in `known` passed before and are not opened again, but their companions must still exist."""
+    files = {path for path, entry in listing.items() if entry.kind == "file"}
+    indexed = {match[1] + ".index" for path in files if (match := tensorflow.DATA.match(path))}
+    found = {path: Damage(why) for path, why in _missing_companions(listing, files)}
+    for path in files if only is None else files.intersection(only):
+        step()
+        try:
+            fault = None
+            if path in indexed or (path.endswith(".index") and "ckpt" in posixpath.basename(path)):
+                fault = _tensorflow_save(tree, listing, path)
+            elif path.endswith((".safetensors.index.json", ".bin.index.json")):
+                fault = _sharded_model(tree, listing, path)
+            elif path.endswith(".meta") and f"{tensorflow.prefix(path)}.index" in indexed:
+                with tree.open(path) as file:
+                    fault = tensorflow.graph_damage(file)
+            elif path not in known and not file_names.is_log(path) and not file_names.is_temporary(path):
+                with tree.open(path) as file:
+                    fault = formats.damage(path, file, thorough)
+        except FileNotFoundError:
+            continue  # the job has just rotated it away
+        if fault:
+            found[path] = Damage(fault)
+    return found
+
+
+def _tensorflow_save(tree: Tree, listing: Listing, index: str) -> str | None:
+    try:
+        with tree.open(index) as file:
+            sizes = tensorflow.shard_sizes(file) or []
+    except ValueError:
+        return "is an index that was cut short"
+    for shard, needed in enumerate(sizes):
+        data = f"{index.removesuffix('.index')}.data-{shard:05d}-of-{len(sizes):05d}"
+        if data not in listing:
+            return f"lacks {posixpath.basename(data)}"
+        if listing[data].kind == "file" and listing[data].size < needed:
+            return f"needs {needed:,} bytes in {posixpath.basename(data)}, which has {listing[data].size:,}"
+    return None
+
+
+def _sharded_model(tree: Tree, listing: Listing, index: str) -> str | None:
+    try:
+        with tree.open(index) as file:
+            shards = set(json.load(file)["weight_map"].values())
+        missing = sorted(
+            one for one in shards if posixpath.join(posixpath.dirname(index), one) not in listing
+        )
+    except ValueError:
+        return "is JSON that was cut short"
+    except (LookupError, TypeError, AttributeError, RecursionError):
+        return None
+    return f"lacks {missing[0]}" if missing else None
+
+
+def _missing_companions(listing: Listing, files: set[str]) -> Iterator[tuple[str, str]]:
+    trainer_folders = set()
+    for path in files:
+        folder, name = posixpath.split(path)
+        if (match := tensorflow.DATA.match(path)) and match[1] + ".index" not in listing:
+            yield path, "has no index"
+        elif name.endswith(".distcp") and f"{folder}/.metadata" not in listing:
+            yield path, "has no .metadata beside it"
+        elif name in (_TRAINER_STATE, "training_args.bin") and _is_trainer_save(folder):
+            trainer_folders.add(posixpath.dirname(folder))
+    for path, entry in listing.items():
+        among_them = entry.kind == "folder" and posixpath.dirname(path) in trainer_folders
+        if among_them and _is_trainer_save(path) and f"{path}/{_TRAINER_STATE}" not in listing:
+            yield path, f"lacks {_TRAINER_STATE}"
+
+
+def _is_trainer_save(folder: str) -> bool:
+    return file_names.series(posixpath.basename(folder)) == "checkpoint-#"
+
+
+def pointer_damage(named: str) -> Damage:
+    """For a pointer or link that can't be followed. `named` is its save, or empty if it can't be read."""
+    return Damage(f"names {named}, which can't be reached through it" if named else "is torn")
+
+
+def unfinished_saves(listing: Listing) -> dict[str, str]:
+    """After a kill: the newest numbered save of a folder, if it lacks a file that those before it have.
+
+    This is a guess, so it only keeps that save out of a checkpoint.
+    """
+    saves: dict[str, dict[Save, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
+    for path, entry in listing.items():
+        save = file_names.save_of(path, entry.kind == "folder")
+        if (
+            save.numbered
+            and (file_names.is_state(path) or path == save.folder)
+            and not file_names.is_best(path)
+        ):
+            home = file_names.series(save.folder) if save.whole_folder else save.folder
+            saves[home][save][file_names.series(path)] = path
+    found = {}
+    for by_save in saves.values():
+        *earlier, newest = (by_save[save] for save in sorted(by_save, key=lambda save: int(save.tag))[-3:])
+        usual = [{kind for kind, path in one.items() if file_names.is_weights(path)} for one in earlier]
+        missing = set.intersection(*usual) - set(newest) if usual else set()
+        if missing and set(newest) <= set(earlier[-1]):
+            example = posixpath.basename(earlier[-1][min(missing)])
+            found[min(newest.values())] = f"is part of a save that has nothing like {example}"
+    return found
+
+
+def rest_of_saves(listing: Listing, damaged: Collection[str]) -> set[str]:
+    """The sound files that are of no use without the `damaged` ones.
+
+    The format says which those are, or else the names do, where the damaged file is plainly part of a model.
+    """
+
+    def save_of(path: str) -> Save:
+        return file_names.save_of(path, listing[path].kind == "folder")
+
+    saves = {
+        save
+        for path in damaged
+        if not file_names.is_result(path)
+        and ((save := save_of(path)).whole_folder or file_names.has_state_word(path))
+    }
+    prefixes = set(map(tensorflow.prefix, damaged)) - {None}
+    members = set()
+    for path, entry in listing.items() if saves or prefixes else ():
+        save = save_of(path)
+        named_alike = entry.kind != "folder" and file_names.is_state(path)
+        named_alike = named_alike and (save.numbered or file_names.has_state_word(path))
+        if tensorflow.prefix(path) in prefixes or (save in saves and (save.whole_folder or named_alike)):
+            members.add(path)
+    return members.difference(damaged)
+
+
+def tensorflow_saves(listing: Listing, folder: str) -> list[str]:
+    """The base names of the saves in one folder, oldest first."""
+    prefixes = {match[1] for path in listing if (match := tensorflow.DATA.match(path))}
+    here = [one for one in prefixes if posixpath.dirname(one) == folder and f"{one}.index" in listing]
+    here.sort(key=lambda one: (listing[f"{one}.index"].modified, len(one), one))
+    return [posixpath.basename(one) for one in here]

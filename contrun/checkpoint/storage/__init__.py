@@ -1,0 +1,1 @@
+"""The stored checkpoints: their catalog, manifests, retention and removal."""

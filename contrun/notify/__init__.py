@@ -1,0 +1,1 @@
+"""Notifications about runs, sent through Apprise."""

@@ -1,0 +1,98 @@
+"""The short-lived process that delivers one message through Apprise. The message comes on stdin."""
+
+import json
+import logging
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import apprise
+
+from contrun.base.deadline import Background
+from contrun.base.units import format_time
+from contrun.errors import ContrunError, NoAnswer
+from contrun.notify import config
+
+DEADLINE = 90
+_PAUSES = (2, 10, 30)
+_REFUSAL_SECONDS = 3.0
+_REMOVAL_SECONDS = 10.0
+
+logging.getLogger("apprise").disabled = True  # its messages quote URLs and tokens
+
+
+def service_of(url: str) -> apprise.NotifyBase | None:
+    asset = apprise.AppriseAsset(
+        app_id="contrun", app_desc="contrun", app_url="", image_url_mask="", image_url_logo=""
+    )
+    try:
+        return apprise.Apprise.instantiate(url, asset=asset)
+    except Exception:  # each of its plugins parses in its own way
+        return None
+
+
+def deliver(
+    urls: Sequence[str], title: str, body: str, level: str, pauses: Sequence[float] = ()
+) -> Iterator[str | None]:
+    """Send to all at once, and give for each None or what went wrong. Refusals are retried after `pauses`."""
+
+    def send(service: apprise.NotifyBase | None) -> str | None:
+        if service is None:
+            return "Apprise doesn't understand the URL"
+        for pause in (0, *pauses):
+            time.sleep(pause)
+            began = time.monotonic()
+            if apprise.Apprise(service).notify(body, title, level, apprise.NotifyFormat.TEXT):
+                return None
+            if time.monotonic() - began > _REFUSAL_SECONDS:
+                return "it gave no answer"  # the message may have arrived, so it isn't sent again
+        return "it refused the message or can't be reached"
+
+    def start(url: str) -> Background[str | None]:
+        service = service_of(url)
+        return Background("sending", lambda: send(service))
+
+    deadline = time.monotonic() + DEADLINE
+    for sending in list(map(start, urls)):
+        try:
+            yield sending.result(max(deadline - time.monotonic(), 0))
+        except NoAnswer:
+            yield "it gave no answer"
+        except Exception as error:
+            yield f"Apprise raised {type(error).__name__}"
+
+
+def _is_soon_removed(folder: Path) -> bool:
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while folder.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return not folder.exists()
+
+
+def main() -> None:
+    signal.alarm(DEADLINE + 30)  # for whatever no other deadline covers, such as a stalled home folder
+    letter = json.load(sys.stdin)
+
+    def log(text: str) -> None:
+        print(f"{format_time(time.time())} {letter['run']} {'+'.join(letter['kinds'])}: {text}", flush=True)
+
+    try:
+        settings = config.load(Path(letter["config"]))
+    except ContrunError as error:
+        log(error.message)
+        settings = config.Config()
+    kinds = set(letter["kinds"])
+    if settings.notify_on is not None and kinds.isdisjoint(settings.notify_on):
+        return
+    if letter["unless_removed"] and _is_soon_removed(Path(letter["unless_removed"])):
+        return
+    level = "failure" if "failure" in kinds else "success" if kinds == {"success"} else "warning"
+    urls = list(dict.fromkeys([*letter["urls"], *settings.notify]))
+    for url, problem in zip(
+        urls, deliver(urls, letter["title"], letter["body"], level, _PAUSES), strict=True
+    ):
+        log(
+            f"not sent to {config.disguise(url)}: {problem}" if problem else f"sent to {config.disguise(url)}"
+        )

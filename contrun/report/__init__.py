@@ -1,0 +1,1 @@
+"""What is made of a run's samples: reports, metrics and profiles."""

@@ -1,0 +1,1 @@
+"""The Docker runtime. Nothing outside this package imports the Docker SDK."""

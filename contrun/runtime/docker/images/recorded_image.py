@@ -1,0 +1,115 @@
+"""Getting a run's very image back, once the engine no longer has it or never had."""
+
+import json
+import tarfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from contrun.base.records import from_data
+from contrun.errors import ContrunError, NoAnswer
+from contrun.runtime import surroundings
+from contrun.runtime.docker.images import build_context, tags, transfer
+from contrun.runtime.docker.images.pull import pull
+from contrun.runtime.docker.images.transcript import Transcript
+from contrun.runtime.surroundings import ImageFacts
+from contrun.spec.model import Build, Spec
+from contrun.store.run import Run
+
+IMAGE_FILE = "image.tar"
+"""In an imported run's submission folder."""
+
+
+def recipe(spec: Spec) -> object:
+    """The keys that decide a spec's image."""
+    return spec.image, spec.build, spec.setup
+
+
+def facts_of(run: Run, image_id: str | None = None) -> ImageFacts | None:
+    """What is written down about one of the run's images: by default, the one that it was submitted with."""
+    known = [surroundings.load(run, attempt.number).image for attempt in run.state().attempts]
+    if inherited := run.record.origin.get("image"):
+        known.append(from_data(ImageFacts, inherited))
+    return next((one for one in known if one and image_id in (None, one.id)), None)
+
+
+def wanted(run: Run) -> ImageFacts | None:
+    """The image that this run should have, if it is a rerun, an import or being resumed."""
+    if recipe(run.spec) != recipe(from_data(Spec, run.record.spec)):
+        return None
+    return facts_of(run, run.state().image)
+
+
+def submission_folders(run: Run) -> Iterator[Path]:
+    """The run's own, then those of the runs that it repeats."""
+    yield run.submission_folder
+    yield from (run.home.path / "submissions" / one for one in run.record.origin.get("submissions", ()))
+
+
+def kept_build(run: Run, build: Build) -> Build | None:
+    """The build as it was when the run's image was made, if its context was small enough to keep."""
+    for folder in submission_folders(run):
+        kept = folder / build_context.kept_name(build)
+        if (kept / build_context.DOCKERFILE).is_file():
+            return replace(build, context=str(kept), dockerfile=build_context.DOCKERFILE)
+    return None
+
+
+def bring_back(run: Run, image: ImageFacts, transcript: Transcript) -> str | None:
+    """The image's id on this engine, after loading or pulling it if need be; None if it can't be had."""
+    endpoint = run.record.engine
+    if found := tags.image_id(endpoint, image.id):
+        return found
+    for file in (folder / IMAGE_FILE for folder in submission_folders(run)):
+        if file.is_file():
+            transcript.say("Loading the image that came with the archive")
+            return transfer.load(endpoint, file, image.id)
+    return by_digest(endpoint, image.id, image.digests, transcript)
+
+
+def by_digest(
+    endpoint: str | None, image_id: str, digests: tuple[str, ...], transcript: Transcript
+) -> str | None:
+    for reference in (image_id, *digests):
+        if found := tags.image_id(endpoint, reference):
+            return found
+    for digest in digests:
+        try:
+            return pull(endpoint, digest, transcript)
+        except NoAnswer:
+            raise
+        except ContrunError as error:
+            transcript.say(f"warning: {error.message}")
+    return None
+
+
+def refuse_names(file: Path) -> None:
+    """contrun saves an image by its id. Loading one that carries a name would move someone's tag."""
+    named = False
+    with tarfile.open(file, "r:") as archive:
+        for member in archive:
+            name = member.name.removeprefix("./")
+            index = archive.extractfile(member) if name in ("manifest.json", "index.json") else None
+            data = json.load(index) if index else ()
+            entries = data.get("manifests", ()) if isinstance(data, dict) else data
+            named |= name == "repositories" or any(
+                one.get("RepoTags") or "io.containerd.image.name" in (one.get("annotations") or ())
+                for one in entries
+            )
+    if named:
+        raise ValueError("its image carries a tag")
+
+
+def image_facts(endpoint: str | None, image_id: str) -> ImageFacts | None:
+    found = tags.inspect(endpoint, image_id)
+    if found is None:
+        return None
+    labels = (found.get("Config") or {}).get("Labels") or {}
+    return ImageFacts(
+        id=found["Id"],
+        # The containerd store lists a digest for every tag, ours included, though no registry has those.
+        digests=tuple(one for one in found.get("RepoDigests") or () if not one.startswith("contrun-")),
+        layers=tags.digest((found.get("RootFS") or {}).get("Layers")),
+        base=labels.get(tags.BASE_LABEL),
+        base_digests=tuple(labels.get(tags.BASE_DIGESTS_LABEL, "").split()),
+    )

@@ -1,0 +1,127 @@
+"""What an engine would refuse or silently ignore, in words with a fix."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from contrun.runtime.docker.engine import is_rootless, podman_version
+from contrun.runtime.job import StartError
+from contrun.spec.model import Spec
+
+_FEWEST_PIDS = 12
+_TOOLKIT = (
+    "have an administrator install the NVIDIA Container Toolkit and restart Docker; "
+    "or use `runtime: host`, which needs neither"
+)
+_CDI = "have an administrator run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
+
+# The engine's words, what they mean, and the fix.
+_START_ERRORS = (
+    (
+        "could not select device driver|failed to discover GPU vendor",
+        "Docker has no NVIDIA toolkit",
+        _TOOLKIT,
+    ),
+    ("CDI device injection failed|unresolvable CDI", "Docker's list of GPUs is missing or stale", _CDI),
+    (
+        "invoking the NVIDIA Container Runtime Hook directly",
+        "the NVIDIA toolkit is set to a mode that refuses `--gpus`",
+        'have an administrator set `mode = "auto"` in /etc/nvidia-container-runtime/config.toml',
+    ),
+    (
+        "unsatisfied condition: cuda",
+        "the NVIDIA driver is too old for this image",
+        "use an image built for an older CUDA, or have the driver upgraded",
+    ),
+    ("driver/library version mismatch", "the NVIDIA driver was upgraded while loaded", "reboot the machine"),
+    (
+        "nvidia-container-cli.*(libnvidia-ml|driver not loaded)",
+        "the NVIDIA driver is missing or not loaded",
+        "check it with `nvidia-smi`",
+    ),
+    (
+        "nvidia-container-cli.*(cgroup|bpf_prog_query)",
+        "the NVIDIA toolkit can't set up devices for a rootless engine",
+        "run `sudo nvidia-ctk config --set nvidia-container-cli.no-cgroups --in-place`",
+    ),
+    (
+        "port is already allocated|address already in use",
+        "a port in `ports` is taken",
+        "choose another host port, or give only the container's port to let Docker choose",
+    ),
+    (
+        "bind source path does not exist|error while creating mount source",
+        "a folder to mount is missing, or the engine can't see it",
+        "check `volumes`; on NFS, let others pass through its parents (`chmod o+x`), or use a local disk",
+    ),
+    (
+        "not a directory|Cannot mkdir",
+        "a file is where a folder should be, or the other way round",
+        "check `workdir`, and the targets of `volumes`",
+    ),
+    (
+        "No such image",
+        "the run's image is gone from the engine",
+        "pull or build it again, then `contrun rerun`",
+    ),
+    ("unable to find user|no matching entries in passwd", "the image has no such `user`", "give a number"),
+    ("network .* not found", "the engine has no such `network`", "see `docker network ls`"),
+    ("rlimit", "a value in `resources.ulimits` is above what the engine may grant", "lower it"),
+    ("Minimum memory limit", "`resources.memory` is too small for a container", "give it 6MB or more"),
+    ("docker-init|init-path", "the engine has no init program", "have an administrator install docker-init"),
+)
+
+# What dockerd says when it, or its containerd, is going down or went down during an earlier try.
+_INTERRUPTED = re.compile(
+    r"already exists|transport is closing|connection (error|refused|reset)|ttrpc: closed|context canceled"
+    r"|\bEOF\b|unavailable$|shutting down"
+)
+
+
+def was_interrupted(engine_words: str) -> bool:
+    return bool(_INTERRUPTED.search(engine_words))
+
+
+def start_error(engine_words: str) -> StartError:
+    for pattern, meaning, fix in _START_ERRORS:
+        if re.search(pattern, engine_words, re.DOTALL):
+            return StartError(f"{meaning} (Docker: {engine_words})", fix)
+    return StartError(
+        f"Docker could not start the job: {engine_words}", "check the machine: `contrun doctor`"
+    )
+
+
+def check_engine(spec: Spec, info: Mapping[str, Any], version: Mapping[str, Any]) -> list[str]:
+    """Refuse a GPU request that this engine would drop, and warn of each limit that it would ignore."""
+    podman = podman_version(version)
+    if (spec.resources.pids or _FEWEST_PIDS) < _FEWEST_PIDS:
+        raise StartError(
+            "`resources.pids` leaves the job no room, as it counts threads and contrun's launcher too",
+            f"give it {_FEWEST_PIDS} or more",
+        )
+    if spec.gpus.wanted and podman and podman < (5, 4):
+        raise StartError(
+            "Podman before 5.4 ignores GPU requests, so the job would run without a card",
+            "upgrade Podman, or use Docker or `runtime: host`",
+        )
+    resources, no_cgroups = spec.resources, info.get("CgroupDriver") == "none"
+    fix = (
+        "a rootless engine needs cgroup v2, with that controller delegated by systemd"
+        if is_rootless(info)
+        else "the kernel lacks that cgroup controller"
+    )
+    limits = (
+        ("cpus", resources.cpus, "CpuCfsQuota"),
+        ("memory", resources.memory, "MemoryLimit"),
+        ("pids", resources.pids, "PidsLimit"),
+    )
+    warnings = [
+        f"this engine ignores `resources.{key}`: {fix}"
+        for key, value, flag in limits
+        if value and (no_cgroups or info.get(flag) is False)
+    ]
+    if resources.memory and info.get("MemoryLimit") and info.get("SwapLimit") is False:
+        warnings.append(
+            "this engine can't limit swap, so a job at `resources.memory` swaps instead of ending"
+        )
+    return warnings

@@ -1,0 +1,134 @@
+"""The request that creates an attempt's container, as data. `up --dry-run` prints this very request."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from contrun.runtime import environment, folders
+from contrun.runtime.docker.account import Account
+from contrun.runtime.docker.engine import ATTEMPT_LABEL, HOME_LABEL, ROLE_LABEL, RUN_LABEL
+from contrun.runtime.docker.sidecar import bind
+from contrun.runtime.image import Image
+from contrun.runtime.job import Launch
+from contrun.runtime.launcher import SCRIPT
+from contrun.spec.model import Spec
+from contrun.store.run import Run
+from contrun.store.state import Attempt
+
+# No "contrun" in this path: `pkill -f contrun` on the host would find the launcher by it.
+MOUNT = "/.attempt"
+
+
+def container_name(run: Run, attempt: Attempt) -> str:
+    return f"contrun-{run.record.name}-{run.id}-{attempt.number}"
+
+
+def entrypoint(spec: Spec, image: Image) -> tuple[str, ...]:
+    return image.entrypoint if spec.entrypoint is None else spec.entrypoint
+
+
+def default_shm() -> int:
+    """Half of the machine's memory, as a host gives its own /dev/shm. Only what is used counts."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
+def container_request(
+    run: Run, attempt: Attempt, launch: Launch, image: Image, account: Account, podman: bool = False
+) -> dict[str, Any]:
+    spec = run.spec
+    env = {**environment.in_container(run, attempt, image.env, account.name), **launch.env}
+    # A name without a value removes what the image, or a commit of an earlier attempt, has baked in.
+    unset = [name for name in ("CUDA_VISIBLE_DEVICES", "CONTRUN_RESUME_FROM") if name not in env]
+    argv = (
+        ["/bin/sh", f"{MOUNT}/{SCRIPT}"] if image.has_shell else [*entrypoint(spec, image), *launch.command]
+    )
+    ports: dict[str, list[dict[str, str]]] = {}
+    for port in spec.ports if spec.network != "host" else ():
+        binding = {"HostIp": port.address, "HostPort": str(port.host or "")}
+        ports.setdefault(f"{port.container}/{port.protocol}", []).append(binding)
+    return {
+        "Image": attempt.image or image.id,
+        "Entrypoint": argv,
+        "Cmd": [],
+        # With this, the signal of `docker stop` or of the engine's shutdown reaches all of the launcher.
+        "Env": [*(f"{name}={value}" for name, value in env.items()), *unset, "TINI_KILL_PROCESS_GROUP=1"],
+        "User": account.user,
+        "WorkingDir": folders.workdir(spec, image.workdir),
+        "Labels": {
+            HOME_LABEL: str(run.home.path),
+            RUN_LABEL: run.id,
+            ATTEMPT_LABEL: str(attempt.number),
+            ROLE_LABEL: "job",
+        },
+        "StopSignal": f"SIG{spec.stop.signal}",
+        "StopTimeout": math.ceil(spec.stop.grace),
+        "Healthcheck": {"Test": ["NONE"]},
+        "ExposedPorts": {port: {} for port in ports},
+        "HostConfig": {
+            "Init": True,
+            "RestartPolicy": {"Name": "no"},
+            "UsernsMode": "host",  # under userns-remap, files would belong to a subordinate uid
+            "LogConfig": {
+                "Type": "json-file",
+                "Config": {"max-size": str(spec.resources.log), "max-file": "1"},
+            },
+            "Mounts": _mounts(run, attempt, image, account),
+            "GroupAdd": list(account.groups),
+            "NetworkMode": spec.network or "default",
+            "PortBindings": ports,
+            **_limits(spec),
+            # The container is outside the allocation's cgroup, so it is held to its CPUs here.
+            **(
+                {"CpusetCpus": ",".join(map(str, sorted(os.sched_getaffinity(0))))} if spec.on_cluster else {}
+            ),
+            **(gpu_options(attempt.gpus, podman) if attempt.gpus else {}),
+        },
+    }
+
+
+def _mounts(run: Run, attempt: Attempt, image: Image, account: Account) -> list[dict[str, Any]]:
+    folder = run.attempt_folder(attempt.number)
+    found = [
+        {**bind(one.source, one.target, one.read_only), "Type": "volume" if one.named else "bind"}
+        for one in folders.mounts(run)
+    ]
+    if image.has_shell:
+        # The log is mounted as a file, so the job can't put a symlink in its place.
+        found += [
+            bind(folder / name, f"{MOUNT}/{name}", name == "launch")
+            for name in ("launch", "control", "output.log")
+        ]
+    if attempt.gpus:
+        found.append(bind(folders.cuda_cache(run), environment.CUDA_CACHE))
+    if account.passwd is not None:
+        taken = {one["Target"] for one in found}
+        found += [
+            bind(folder / name, f"/etc/{name}", True)
+            for name in ("passwd", "group")
+            if f"/etc/{name}" not in taken
+        ]
+    return found
+
+
+def _limits(spec: Spec) -> dict[str, Any]:
+    resources = spec.resources
+    limits = {
+        "NanoCpus": round((resources.cpus or 0) * 1e9),
+        "Memory": resources.memory,
+        "MemorySwap": resources.memory,  # memory and swap together, so no swap on top
+        "PidsLimit": resources.pids,
+        "ShmSize": resources.shm or default_shm(),
+        "Ulimits": [
+            {"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in resources.ulimits.items()
+        ],
+    }
+    return {key: value for key, value in limits.items() if value}
+
+
+def gpu_options(uuids: Sequence[str], podman: bool) -> dict[str, Any]:
+    request: dict[str, Any] = {"Driver": "nvidia", "DeviceIDs": list(uuids), "Capabilities": [["gpu"]]}
+    if podman:  # it drops any other kind of request without a word
+        request = {"Driver": "cdi", "DeviceIDs": [f"nvidia.com/gpu={uuid}" for uuid in uuids]}
+    # SELinux keeps a labelled container from the cards. Without SELinux the option does nothing.
+    return {"DeviceRequests": [request], "SecurityOpt": ["label=disable"]}

@@ -1,0 +1,260 @@
+"""`setup:`, run once in a container whose files then become the run's image."""
+
+import os
+import re
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from contrun.base.deadline import within
+from contrun.base.streams import Chunks, first_found
+from contrun.errors import ContrunError
+from contrun.runtime import environment, folders
+from contrun.runtime.docker import image, sidecar
+from contrun.runtime.docker.engine import HOME_LABEL, ROLE_LABEL, answering, connect, explanation
+from contrun.runtime.docker.images import tags
+from contrun.runtime.docker.images.transcript import Transcript
+from contrun.runtime.docker.setup import access_times, script
+from contrun.runtime.docker.setup.cache import SetupCache, keep_reads, named
+from contrun.runtime.docker.setup.inotify import Watch
+from contrun.runtime.docker.setup.inputs import Given, given_to
+from contrun.spec.model import WORK
+from contrun.store.run import Run
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+T = TypeVar("T")
+
+_READ_DEADLINE = 1800
+_PROXY = re.compile(r"(?i)(?:https?|ftp|all|no)_proxy")
+_LOOPBACK = re.compile(r"(?:^|[/@])(?:localhost|127\.|\[::1\])")
+_SHORTEST_SECRET = 6
+
+
+def set_up(run: Run, base_id: str, code: Path | None, transcript: Transcript) -> str:
+    """The id of the image that the spec's `setup` makes of `base_id`, running it only if it never has."""
+    spec, endpoint = run.spec, run.record.engine
+    base = image.find(run.home, endpoint, base_id)
+    if base is None or not base.has_shell:
+        raise ContrunError("the image has no /bin/sh to run `setup`", "use `build` with a Dockerfile instead")
+    argv = script.argv(folders.workdir(spec, base.workdir), spec.setup or "")
+    given = _reading(lambda: given_to(run, code))
+    cache = _reading(lambda: SetupCache(run, base_id, argv, given))
+    with tags.sole_maker(run.home, cache.name, transcript):
+        for tag, made in _reading(lambda: list(cache.candidates())):
+            if found := tags.image_id(endpoint, tag):
+                transcript.say("Using the result of an earlier setup: same image, command and files")
+                for doubt in cache.doubts(made):
+                    transcript.say(f"Note: {doubt}. If that matters, change `setup`, if only by a comment")
+                keep_reads(run, made.paths)
+                return found
+        transcript.say(f"Running setup: {(spec.setup or '').strip()}")
+        with (
+            answering("run setup"),
+            connect(endpoint, None) as api,
+            _container(api, run, base_id, cache.name, given) as box,
+        ):
+            tag = _run_in(api, box, run, argv, given, cache, transcript)
+            transcript.say("Saving the result of setup")
+            repository, _, version = tag.partition(":")
+            return str(api.commit(box, repository, version, conf=_settings(api, run, base_id))["Id"])
+
+
+def _reading(call: Callable[[], T]) -> T:
+    try:
+        return within(_READ_DEADLINE, "reading setup's files", call)
+    except OSError as error:
+        raise ContrunError(f"can't read {error.filename} for `setup`: {error.strerror}") from error
+
+
+def _run_in(
+    api: "APIClient",
+    box: str,
+    run: Run,
+    argv: list[str],
+    given: Given,
+    cache: SetupCache,
+    transcript: Transcript,
+) -> str:
+    """Run the step, and return the tag that its result has earned."""
+    if given.withheld:
+        transcript.say(
+            f"Note: setup gets neither {given.withheld[0]} nor {len(given.withheld) - 1} more large files"
+        )
+    copied = _copy_in(api, box, run, given)
+    wanted = _reading(lambda: named(environment.secrets(run), run.spec.setup or "", given, copied))
+    secrets = {name: value for name, value in wanted.items() if value}
+    env = {"DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1", "CONTRUN_WORK": WORK}
+    env |= {**_proxies(run), **run.spec.env, **secrets}
+    before, reads = _work_files(api, box), access_times.Reads(api, box, copied) if copied else None
+    with _reading(lambda: Watch([*given.volumes, *given.mounted])) as watch:
+        _execute(api, box, argv, env, transcript)
+    read = reads.finish() if reads else set()
+    if read is None:
+        transcript.say(
+            "Note: this engine or image doesn't show what setup read, so any edit will run it again"
+        )
+    if new := sorted(_work_files(api, box) - before):
+        transcript.say(
+            f"Note: setup wrote {new[0]}{f' and {len(new) - 1} more' if new[1:] else ''} in its scratch copy "
+            "of the code, which the job won't see. If the job needs that, make it in `command`, or under /opt"
+        )
+    _refuse_stored(api, box, secrets)
+    paths = {*(copied if read is None else read), *watch.paths()}
+    keep_reads(run, paths)
+    return _reading(lambda: cache.note(paths, watch.unwatched, watch.complete))
+
+
+@contextmanager
+def _container(api: "APIClient", run: Run, base_id: str, tag: str, given: Given) -> Iterator[str]:
+    """A container that lives only while this process holds its stdin, so a kill leaves none behind."""
+    from docker.errors import APIError, NotFound
+
+    name, spec = tag.replace(":", "-"), run.spec
+    # Read-only, as `setup` is root, and what it wrote there would be skipped along with it next time.
+    volumes = [
+        {**sidecar.bind(one.source, one.target, True), "Type": "volume" if one.named else "bind"}
+        for one in (*spec.volumes, *given.mounted)
+        if one.named or os.path.exists(one.source)
+    ]
+    scratch = [
+        {"Type": "volume", "Target": target, "VolumeOptions": {"NoCopy": True}}
+        for target in (WORK, access_times.FOLDER)
+        if not any(one["Target"] == target for one in volumes)
+    ]
+    request = {
+        "Image": base_id,
+        "Entrypoint": ["/bin/sh", "-c", "read _"],
+        "Cmd": [],
+        "User": "0:0",
+        "Env": ["NVIDIA_VISIBLE_DEVICES=void"],
+        "OpenStdin": True,
+        "StdinOnce": True,
+        "AttachStdin": True,
+        "Labels": {**sidecar.labels(run.home.path), ROLE_LABEL: "setup"},
+        "HostConfig": {
+            "AutoRemove": True,
+            "NetworkMode": spec.network if spec.network not in (None, "none") else "default",
+            "Mounts": [*scratch, *volumes],
+        },
+    }
+
+    def remove() -> None:
+        """Also waits out a removal that the engine has begun by itself."""
+        with suppress(NotFound):
+            for _ in range(600):
+                with suppress(APIError):
+                    api.remove_container(name, v=True, force=True)
+                api.inspect_container(name)
+                time.sleep(0.1)
+
+    remove()
+    try:
+        box = api.create_container_from_config(request, name)["Id"]
+        with closing(api.attach_socket(box, {"stdin": 1, "stream": 1})):
+            api.start(box)
+            yield box
+    except APIError as error:
+        raise ContrunError(
+            f"Docker could not run `setup`: {explanation(error)}", "run `contrun doctor`"
+        ) from error
+    finally:
+        remove()
+
+
+def _copy_in(api: "APIClient", box: str, run: Run, given: Given) -> list[str]:
+    """Returns the files and folders of the copy, by the container's paths."""
+    if given.code is None:
+        return []
+    copied, ignored = [WORK], set(given.extra)
+
+    def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        if not entry.issym():
+            copied.append(f"{WORK}/{entry.name}")
+        return entry
+
+    with tempfile.TemporaryFile(dir=run.home.path / "cache") as file:
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            for path in given.copied:
+                with suppress(*([FileNotFoundError] if path in ignored else [])):  # a job's passing file
+                    archive.add(given.code / path, path, recursive=False, filter=as_root)
+        file.seek(0)
+        api.put_archive(box, WORK, file)
+    return copied
+
+
+def _proxies(run: Run) -> dict[str, str]:
+    """Those of Docker's client configuration, or else the submitter's where a container can reach them."""
+    from docker.utils.config import load_general_config
+    from docker.utils.proxy import ProxyConfig
+
+    configured = load_general_config().get("proxies", {}).get("default", {})
+    own = {
+        name: value
+        for name, value in os.environ.items()
+        if _PROXY.fullmatch(name)
+        and (name.lower() == "no_proxy" or run.spec.network == "host" or not _LOOPBACK.search(value))
+    }
+    return own | {name: str(url) for name, url in ProxyConfig.from_dict(configured).get_environment().items()}
+
+
+def _execute(
+    api: "APIClient", box: str, argv: list[str], env: Mapping[str, str], transcript: Transcript
+) -> None:
+    # The variables of an exec show in no `docker inspect`, and a commit doesn't take them.
+    execution = api.exec_create(box, argv, environment=dict(env))["Id"]
+    for output in api.exec_start(execution, stream=True):
+        transcript.feed(output)
+    while (state := api.exec_inspect(execution))["Running"]:
+        time.sleep(0.1)
+    if state["ExitCode"] != 0:
+        raise ContrunError(
+            f"`setup` failed with exit code {state['ExitCode']}{':' if transcript.last_lines() else ''}"
+            f"{transcript.last_lines()}",
+            "correct `setup` and submit again; it runs as root, with no GPU and with volumes read-only",
+        )
+
+
+def _work_files(api: "APIClient", box: str) -> set[str]:
+    listing = f"find {WORK} -xdev -type f ! -name '*.pyc' ! -path '*.egg-info/*' 2>/dev/null"
+    output = api.exec_start(api.exec_create(box, ["/bin/sh", "-c", listing])["Id"])
+    return set(output.decode(errors="replace").splitlines())
+
+
+def _refuse_stored(api: "APIClient", box: str, secrets: Mapping[str, str]) -> None:
+    values = {os.fsencode(value): name for name, value in secrets.items() if len(value) >= _SHORTEST_SECRET}
+    if not values:
+        return
+    changed = {change["Path"] for change in api.diff(box) or ()}
+    with tarfile.open(fileobj=Chunks(api.export(box)), mode="r|") as archive:
+        for entry in archive:
+            file = archive.extractfile(entry) if entry.isfile() and f"/{entry.name}" in changed else None
+            if file and (value := first_found(file, values)):
+                raise ContrunError(
+                    f"`setup` stored the secret {values[value]} in /{entry.name}, and so in the image",
+                    "remove that file at the end of `setup`, or log in as part of `command`",
+                )
+
+
+def _settings(api: "APIClient", run: Run, base_id: str) -> dict[str, Any]:
+    """The base image's settings. A commit takes any that are left out from the container."""
+    base = api.inspect_image(base_id)
+    config = base.get("Config") or {}
+    return {
+        "Entrypoint": config.get("Entrypoint") or [],
+        "Cmd": config.get("Cmd") or [],
+        "User": config.get("User") or "",
+        "Env": config.get("Env") or [],
+        "Labels": {
+            HOME_LABEL: str(run.home.path),
+            ROLE_LABEL: "",
+            tags.BASE_LABEL: base_id,
+            tags.BASE_DIGESTS_LABEL: " ".join(base.get("RepoDigests") or ()),
+        },
+    }

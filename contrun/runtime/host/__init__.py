@@ -1,0 +1,1 @@
+"""The host runtime: a job as a plain process tree."""

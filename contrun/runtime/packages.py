@@ -1,0 +1,92 @@
+"""The Python packages of an image or of a host job, read from their metadata without importing any."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from contrun.runtime.job import Job
+
+_DEADLINE = 60
+
+# For Python 2.6 and later. It imports nothing that a file of the project could stand in for.
+_LISTER = r"""
+import os, sys
+def fields(path):
+    found = {}
+    for line in open(path, "rb"):
+        key, _, value = line.decode("ascii", "ignore").partition(":")
+        if key in ("Name", "Version"):
+            found.setdefault(key, value.strip())
+        if len(found) == 2:
+            return found["Name"], found["Version"]
+sys.stdout.write("\npython\t%s\t%s\t%s\n" % (sys.version.split()[0], sys.prefix, sys.executable))
+for folder in filter(os.path.isdir, sys.path):
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError:
+        continue
+    for name in names:
+        if name.endswith((".dist-info", ".egg-info", ".egg")):
+            found = None
+            for inner in ("/METADATA", "/PKG-INFO", "/EGG-INFO/PKG-INFO", ""):
+                if not found and os.path.isfile(folder + "/" + name + inner):
+                    try:
+                        found = fields(folder + "/" + name + inner)
+                    except IOError:
+                        pass
+            found = found or (name.rpartition(".")[0].split("-") + [""])[:2]
+            sys.stdout.write("package\t%s\t%s\n" % tuple(found))
+"""
+_EACH = """
+lister=$1; shift
+export PYTHONDONTWRITEBYTECODE=1
+nice=$(command -v nice)
+for python in "$@" python python3 python2 {more}; do
+    command -v "$python" >/dev/null && $nice "$python" -c "$lister" 2>/dev/null
+done
+echo end
+"""
+
+
+@dataclass(frozen=True)
+class Python:
+    executable: str
+    version: str
+    packages: Mapping[str, str] = field(default_factory=dict)  # normalised name: version
+
+
+def listing_command(more: str = "") -> list[str]:
+    """It tries its further arguments, the usual names, and then `more`, which the shell expands."""
+    return ["/bin/sh", "-c", _EACH.format(more=more), "sh", _LISTER]
+
+
+def parse(output: str) -> tuple[Python, ...]:
+    """One entry for each installation, however many names lead to it."""
+    found: dict[tuple[str, str], Python] = {}
+    packages: dict[str, str] = {}
+    for line in output.splitlines():
+        match line.split("\t"):
+            case ["python", version, prefix, executable]:
+                packages = {}
+                found.setdefault((version, prefix), Python(executable, version, packages))
+            case ["package", name, version]:
+                # The first on Python's path is the one that gets imported.
+                packages.setdefault(re.sub(r"[-_.]+", "-", name).lower(), version)
+    return tuple(
+        Python(one.executable, one.version, dict(sorted(one.packages.items()))) for one in found.values()
+    )
+
+
+def of_host_job(job: Job) -> tuple[Python, ...]:
+    """Those on the job's PATH, after any that its command names or activates."""
+    command = job.run.spec.command
+    text = command if isinstance(command, str) else shlex.join(command)
+    named = re.findall(r"(?<![^\s;&|('\"])([\w./~-]*/)?(python[\d.]*|activate)(?![^\s;&|)'\"])", text)
+    first = [
+        re.sub(r"^~", lambda _: job.run.private().environment.get("HOME", "~"), folder)
+        + name.replace("activate", "python")
+        for folder, name in named
+    ]
+    _, output = job.execute([*listing_command(), *first], _DEADLINE)
+    return parse(output.decode(errors="replace"))

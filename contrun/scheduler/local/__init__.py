@@ -1,0 +1,1 @@
+"""This host's own queue: the dispatcher, and what keeps it alive over logouts and reboots."""

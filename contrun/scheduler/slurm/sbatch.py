@@ -1,0 +1,94 @@
+"""Hands runs to sbatch."""
+
+import os
+import re
+import shutil
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from contrun.errors import ContrunError, NoAnswer
+from contrun.scheduler.slurm import commands, script, tickets
+from contrun.scheduler.slurm.tickets import Ticket
+from contrun.spec.model import Spec
+from contrun.store.home import Home
+from contrun.store.run import Run
+
+# Slurm keeps a job's environment in its spool, so it gets only what starts the supervisor.
+_PASSED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|LD_LIBRARY_PATH|PYTHON(PATH|HOME)|SLURM_CONF\w*|SBATCH_\w+|DOCKER_(HOST|CONTEXT)"
+)
+
+_FIXES = (
+    ("partition", "`sinfo -s` lists the partitions; set `slurm.partition`"),
+    ("account", "`sacctmgr show associations user=$USER` lists yours; set `slurm.account`"),
+    ("qos", "`sacctmgr show qos` lists them; set `slurm.qos`"),
+    ("time limit", "lower `slurm.time`: a run that needs longer is requeued"),
+    ("array", "split the matrix: `scontrol show config` gives MaxArraySize"),
+    (
+        "configuration is not available|gres|memory|cpu",
+        "`sinfo -o '%N %c %m %G'` shows what the nodes have; ask for less",
+    ),
+)
+
+
+def check(spec: Spec) -> list[str]:
+    script.check(spec)
+    if not shutil.which("sbatch"):
+        raise ContrunError(
+            "there is no sbatch on this host", "use the cluster's login node, or leave out `slurm`"
+        )
+    return script.ignored(spec)
+
+
+def jobs_before(home: Home, after: Mapping[str, Sequence[str]]) -> list[str]:
+    """The Slurm jobs of those runs in `after` that have yet to succeed."""
+    found = []
+    for run in (home.run(run_id) for run_ids in after.values() for run_id in run_ids):
+        if not run.exists():
+            raise ContrunError(f"it comes after {run.id}, which was removed")
+        state, ticket = run.state(), tickets.read(run)
+        if state.state == "succeeded":
+            continue
+        if state.finished:
+            raise ContrunError(f"it comes after {run.label}, which has {state.state}: {state.reason}")
+        if not ticket or not ticket.job:
+            raise ContrunError(
+                f"Slurm can't wait for {run.label}, which isn't its job", f"first `contrun wait {run.id}`"
+            )
+        found.append((ticket.job, ticket.tasks))
+    # An array is named once if all its tasks are meant, as the list has a limit.
+    tasks = Counter(job.partition("_")[0] for job, _ in found)
+    return list(
+        dict.fromkeys(
+            array if tasks[array := job.partition("_")[0]] == count else job for job, count in found
+        )
+    )
+
+
+def hand_over(runs: Sequence[Run], renewals: int = 0) -> None:
+    """Submit one job for these runs of a submission. After NoAnswer there may be a job, or not."""
+    first = runs[0]
+    text = script.batch_script(
+        first.home.path, first.spec, [run.id for run in runs], jobs_before(first.home, first.record.after)
+    )
+    env = {
+        name: value
+        for name, value in (first.private().environment or os.environ).items()
+        if _PASSED.fullmatch(name)
+    }
+    for run in runs:
+        tickets.write(run, Ticket(None, time.time(), renewals=renewals), sync=len(runs) == 1)
+    try:
+        answer = commands.call(shutil.which("sbatch") or "sbatch", "--parsable", stdin=text, env=env)
+    except NoAnswer:
+        raise
+    except ContrunError as error:
+        fix = next((fix for pattern, fix in _FIXES if re.search(pattern, error.message, re.IGNORECASE)), None)
+        raise ContrunError(
+            f"sbatch refused the job: {error.message}", fix or "`contrun up --dry-run` shows the batch script"
+        ) from error
+    job = answer.strip().splitlines()[-1].partition(";")[0]
+    for index, run in enumerate(runs):
+        ticket = Ticket(f"{job}_{index}" if len(runs) > 1 else job, time.time(), len(runs), renewals)
+        tickets.write(run, ticket, sync=len(runs) == 1)

@@ -1,1 +1,0 @@
-"""`contrun report`: what goes on the page of a run or a sweep."""

@@ -1,0 +1,1 @@
+"""Which rank, worker or wait a hang is to be blamed on."""

@@ -1,0 +1,1 @@
+"""The watchdog: how long a job has been idle, what it waits for, and the verdict."""

@@ -1,0 +1,1 @@
+"""What the kernel says of a job's processes, threads and sockets."""

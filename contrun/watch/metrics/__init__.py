@@ -1,0 +1,1 @@
+"""A job's use of CPU, memory, disks and GPUs, and the flight recorder that keeps it."""

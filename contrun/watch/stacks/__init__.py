@@ -1,0 +1,1 @@
+"""Where each of a job's threads stands."""
