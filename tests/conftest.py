@@ -3,16 +3,21 @@
 import os
 import secrets
 import signal
+import sys
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from contrun.runtime import registry
 from tests.rig import images
 from tests.rig.disk import SmallDisk
 from tests.rig.driver import Contrun
 from tests.rig.engine import Engine
+from tests.rig.memory import FakeClock, MemoryRuntime
 from tests.rig.nvml import nvml  # noqa: F401 (a fixture)
+from tests.rig.simulation import Simulation
 from tests.rig.sshd import Sshd
 from tests.rig.system import Unavailable, locked
 from tests.rig.users import ordinary_users
@@ -150,6 +155,21 @@ def host_contrun(make_contrun):
 def any_contrun(request):
     """Runs the test once on each runtime."""
     return request.getfixturevalue("host_contrun" if request.param == "host" else "contrun")
+
+
+@pytest.fixture
+def memory_runtime(monkeypatch):
+    """In this process, specs for the host runtime get this one instead."""
+    runtime = MemoryRuntime(FakeClock())
+    monkeypatch.setitem(sys.modules, "memory_runtime", SimpleNamespace(RUNTIME=runtime))
+    monkeypatch.setitem(registry.RUNTIMES, "host", "memory_runtime")
+    return runtime
+
+
+@pytest.fixture
+def simulate(tmp_path, memory_runtime):
+    """`simulate("sleep 3600; exit 1", resume="on").supervise()` sees a run through in memory."""
+    return lambda command, **keys: Simulation(tmp_path, memory_runtime, {"command": command, **keys})
 
 
 @pytest.fixture(scope="session")

@@ -96,6 +96,7 @@ class Supervisor:
                 self._context, self._allocation, job_of(self._run, last), self._plugins, self._nap
             )
             if runner.start():
+                self._context.warn("waiting", None)
                 runner.see_through()
         elif not last.cleared:
             self._clear(last)

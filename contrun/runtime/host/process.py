@@ -30,10 +30,9 @@ class HostJob:
     def __init__(self, run: Run, attempt: Attempt) -> None:
         self.run, self.attempt = run, attempt
         self._launcher = launcher.Launcher(run.attempt_folder(attempt.number))
-        self._env = environment.on_host(run, attempt)
+        self._env = environment.on_host(run, attempt) | attempt.launch.get("env", {})
 
     def create(self, launch: Launch) -> tuple[str | None, list[str]]:
-        self._env |= launch.env
         for mount in folders.mounts(self.run):
             if mount.target.startswith(f"{folders.AFTER}/"):
                 _link(self.run.path, mount.target.lstrip("/"), mount.source)
@@ -155,7 +154,7 @@ class HostJob:
 
     def attach(self, argv: Sequence[str]) -> int:
         """This process becomes the command."""
-        env = {**self._env, **self.attempt.launch.get("env", {}), **environment.terminal()}
+        env = self._env | environment.terminal()
         argv = argv or [env.get("SHELL") or "/bin/sh"]
         os.chdir(host_workdir(self.run))
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -1,0 +1,135 @@
+"""What every runtime must do. A new one joins by adding itself to `bench`."""
+
+import json
+import os
+from dataclasses import replace
+
+import pytest
+
+from contrun.base.machine import boot_id, host_name
+from contrun.base.records import to_data
+from contrun.runtime.job import Launch
+from contrun.runtime.registry import RUNTIMES, job_of, runtime_of
+from contrun.spec.capabilities import CAPABILITIES
+from contrun.store import events
+from contrun.store.log import Log
+from contrun.store.writer import Writer
+from tests.rig.images import BUSYBOX
+from tests.rig.polling import eventually
+from tests.rig.simulation import stored_run
+
+
+class Bench:
+    """Plays the supervisor's part for one attempt. Each call gets a new handle, as after an adoption."""
+
+    def __init__(self, root, keys, endpoint=None, pass_time=lambda: None):
+        self._root, self._keys, self._endpoint, self._pass_time = root, keys, endpoint, pass_time
+
+    def plan(self, command, **keys):
+        self.run = run = stored_run(
+            self._root, {"command": command, **self._keys, **keys}, engine=self._endpoint
+        )
+        self.runtime, self.launch = runtime_of(run.spec), Launch(command, {"FROM_LAUNCH": "yes"})
+        self.checked = self.runtime.check(run.home, [run.spec], None, self._endpoint)
+        self.image = self.checked.images.get(run.spec.image)
+        run.work.mkdir(exist_ok=True)
+        self._record(events.Prepared(self.image and self.image.id))
+        self._record(events.Attempted(1, host_name(), boot_id(), launch=to_data(self.launch)))
+
+    def start(self, command, **keys):
+        self.plan(command, **keys)
+        self._record(events.Created(1, self.job.create(self.launch)[0]))
+        self._record(events.Started(1, 1, self.job.start()))
+
+    def _record(self, event):
+        with Writer(self.run) as writer:
+            writer.record(event)
+
+    @property
+    def job(self):
+        return job_of(self.run, self.run.state().last)
+
+    @property
+    def log(self):
+        return Log(self.run, 1).path.read_text()
+
+    def until(self, check):
+        return eventually(lambda: self._pass_time() or check())
+
+    def end(self):
+        self.until(lambda: self.job.status().phase == "exited")
+        return self.job.status()
+
+
+@pytest.fixture(params=[pytest.param("docker", marks=pytest.mark.engine), "host", "memory"])
+def bench(request):
+    if request.param == "memory":
+        clock = request.getfixturevalue("memory_runtime").clock
+        return Bench(request.getfixturevalue("tmp_path"), {"runtime": "host"}, None, lambda: clock.sleep(1))
+    if request.param == "host":
+        return Bench(request.getfixturevalue("host_contrun").root, {"runtime": "host"})
+    contrun = request.getfixturevalue("contrun")
+    return Bench(contrun.root, {"image": BUSYBOX}, contrun.engine.host)
+
+
+def test_every_runtime_states_its_capabilities():
+    assert set(RUNTIMES) == set(CAPABILITIES) == {"docker", "host"}, "add it to `bench` too"
+
+
+def test_a_job_gets_its_variables_and_leaves_its_output_and_exit_code(bench):
+    bench.start("echo $CONTRUN_ATTEMPT $FROM_SPEC $FROM_LAUNCH; exit 7", env={"FROM_SPEC": "spec"})
+    status = bench.end()
+    assert (status.exit_code, status.interrupted, status.start_error) == (7, None, None)
+    assert bench.log == "1 spec yes\n" and bench.job.pids() == []
+    assert not bench.job.wrote_files()
+
+
+def test_each_step_may_be_repeated_and_the_job_runs_once(bench):
+    bench.plan("echo once; touch result")
+    assert bench.job.status().phase == "absent"
+    assert bench.job.create(bench.launch)[0] == bench.job.create(bench.launch)[0]
+    assert bench.job.status().phase in ("absent", "created")
+    bench.job.start()
+    bench.end()
+    bench.job.create(bench.launch)
+    bench.job.start()
+    assert bench.end().exit_code == 0 and bench.log == "once\n"
+    assert bench.job.wrote_files()
+    bench.job.hand_back()
+    bench.job.remove()
+    bench.job.remove()
+    assert (bench.run.work / "result").stat().st_uid == os.getuid()
+    assert bench.job.status().exit_code == 0
+
+
+def test_a_live_job_can_be_joined_and_gets_its_signal(bench):
+    bench.start("trap 'echo saved; exit 3' TERM; echo ready; sleep 600", env={"NAME": "value"})
+    bench.until(lambda: "ready" in bench.log)
+    assert bench.job.status().phase == "running" and not bench.job.paused()
+    assert bench.job.execute(["sh", "-c", "echo $NAME; touch beside; exit 4"], 60) == (4, b"value\n")
+    assert (bench.run.work / "beside").exists()
+    bench.job.signal("TERM")
+    assert bench.end().exit_code == 3 and bench.log.endswith("saved\n")
+
+
+def test_a_kill_ends_a_job_that_ignores_its_signal(bench):
+    bench.start("trap '' TERM; echo ready; sleep 600")
+    bench.until(lambda: "ready" in bench.log)
+    bench.job.signal("TERM")
+    assert bench.job.status().phase == "running"
+    earlier_boot = job_of(bench.run, replace(bench.run.state().last, boot="another")).status()
+    assert (earlier_boot.phase, earlier_boot.interrupted) == ("exited", "host")
+    bench.job.kill()
+    assert bench.end().exit_code == 137
+
+
+def test_it_does_what_its_capabilities_say(bench, tmp_path):
+    outside = tmp_path / "outside"
+    bench.start(f"touch {outside}; echo $HOME")
+    bench.end()
+    can = bench.run.spec.capabilities
+    assert (bench.image is not None) == can.has_images
+    assert outside.exists() != can.isolates and (bench.log.endswith("/home/contrun\n")) == can.isolates
+    assert (bench.job.attempt.container is not None) == can.can_commit
+    preview = bench.runtime.preview(bench.run, bench.job.attempt, bench.checked)
+    assert json.loads(json.dumps(preview))["command"] == bench.run.spec.command
