@@ -53,7 +53,10 @@ def pytest_unconfigure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("CONTRUN_TEST_WIDE"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("wide")])
+        items[:] = [item for item in items if not item.get_closest_marker("wide")]
     for item in items:
         if {"engine", "make_engine"} & set(item.fixturenames):
             item.add_marker(pytest.mark.engine)
@@ -62,6 +65,9 @@ def pytest_collection_modifyitems(items):
         for costly in _ONE_WORKER.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(costly))
     _spread_slow_tests(items)
+    for item in items:
+        if {"make_contrun", "any_contrun"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 def _spread_slow_tests(items):
