@@ -56,6 +56,7 @@ def verdict(main, *threads, wait=LOCK, every=1, children=(), use=None, **facts):
         ]
 
     job = Job()
+    job.step = 10
     return job.passes(3700, look, **use or {}) and job.verdict.tier
 
 
@@ -103,6 +104,20 @@ def test_on_a_loaded_machine_a_native_thread_that_ticks_is_told_from_one_that_wo
 def test_a_timed_wait_for_an_event_is_a_sleep():
     assert verdict(EVENT, wait=replace(TIMED, seconds=1)) == "waiting"
     assert verdict(GETS, wait=TIMED) == "stalled"
+
+
+def test_a_timeout_that_python_asked_for_is_waited_out_unlike_a_collectives():
+    long = replace(TIMED, seconds=5000)
+    assert verdict(GETS, wait=long) is None
+    assert verdict(GETS, wait=replace(TIMED, seconds=10**6)) == "stalled"
+    assert (
+        verdict(library("site-packages/torch/distributed/distributed_c10d.py:barrier"), wait=long)
+        == "stalled"
+    )
+
+
+def test_a_job_that_an_alarm_may_wake_is_not_deadlocked():
+    assert verdict(GETS, catches_alarm=True) == "waiting"
 
 
 def test_a_side_threads_long_sleep_is_waited_out():

@@ -25,6 +25,8 @@ def printed(second):
 
 
 class Job:
+    step = 2  # seconds between two measures
+
     def __init__(self, ports=False, shared=False, pace=None, paced=True, unsaved=0, **settings):
         self.settings, self.paced, self.unsaved = Watchdog(**settings), paced, unsaved
         self.idle_clock = IdleClock(
@@ -42,20 +44,20 @@ class Job:
         Any argument may be a function of the second. `chatter`: what is printed is new each time.
         """
         idle_clock, self.warned_at = self.idle_clock, None
-        for second in range(2, seconds + 1, 2):
+        for second in range(self.step, seconds + 1, self.step):
 
             def now(value, second=second):
                 return value(second) if callable(value) else value
 
-            idle_clock.advance(2)
+            idle_clock.advance(self.step)
             if chatter and now(printed):
                 idle_clock.progressed()
             processes = now(look)
             states = {one.pid: one.state for one in processes if one.state != "Z"}
             use = {"states": states, "wakes": dict.fromkeys(states, 0)}
             for name, amount in amounts.items():
-                use[name] = now(amount) if isinstance(now(amount), dict) else 2 * now(amount)
-            idle_clock.measured(Use(**use), 2, now(printed), now(gpus))
+                use[name] = now(amount) if isinstance(now(amount), dict) else self.step * now(amount)
+            idle_clock.measured(Use(**use), self.step, now(printed), now(gpus))
             if second % 20 == 0:
                 idle_clock.looked(processes)
             grounds = idle_clock.grounds(self.paced, self.unsaved + second)

@@ -1,6 +1,5 @@
 """An event loop's stack shows no coroutine. On SIGINT, asyncio prints the stuck await and any dead task."""
 
-import re
 from collections.abc import Sequence
 from signal import SIGTERM
 
@@ -14,9 +13,5 @@ EVENT_LOOP = r"/asyncio/(?:runners\.py:\d+ in run|base_events\.py:\d+ in run_for
 def would_tell(job: Job, processes: Sequence[JobProcess]) -> bool:
     """Whether to begin a hung job's end with SIGINT. Not if that could cost it a save on its stop signal."""
     in_loop = any(one.main and one.main.inside(EVENT_LOOP) for one in processes)
-    return in_loop and job.run.spec.stop.signal == "TERM" and not any(map(_catches_term, processes))
-
-
-def _catches_term(process: JobProcess) -> bool:
-    caught = re.search(r"^SigCgt:\s*(\w+)", procfs.read(f"/proc/{process.pid}/status") or "", re.MULTILINE)
-    return bool(caught and int(caught[1], 16) >> (SIGTERM - 1) & 1)
+    saves = any(procfs.catches(one.pid, SIGTERM) for one in processes)
+    return in_loop and job.run.spec.stop.signal == "TERM" and not saves

@@ -3,8 +3,8 @@
 Only the kernel's view and frames in known libraries count. Any thread of the user's that has a timer
 may be about to deliver what the others wait for, whatever it is called and whatever its code says.
 
-A signal, a native library's timer or a FIFO's first writer could still wake a job that counts as deadlocked.
-Those can't be foreseen, so such a job needs a higher `patience`.
+A signal from outside, a native library's timer or a FIFO's first writer could still wake a job that counts
+as deadlocked. Those can't be foreseen, so such a job needs a higher `patience`.
 """
 
 import signal
@@ -31,6 +31,7 @@ class WaitClass:
     on_the_world: frozenset[int] = frozenset()  # processes that wait for something outside
     midway: bool = False  # a thread was caught between two waits, so the look tells little
     sleepers: tuple[Thread, ...] = ()
+    timing_out: tuple[Thread, ...] = ()  # they wait for the job, but will go on without it at a known time
     elsewhere: bool = False  # it has started work that can't be seen from here
     running: frozenset[tuple[int, int]] = frozenset()  # threads that want a CPU, with their counts of wakes
 
@@ -54,11 +55,23 @@ def classify(processes: Sequence[JobProcess], ports: bool = False) -> WaitClass:
         ),
         midway=any(thread.wait is None for threads in roles.values() for thread, _ in threads),
         sleepers=tuple(thread for threads in roles.values() for thread, role in threads if role == "sleeps"),
+        timing_out=tuple(
+            thread
+            for threads in roles.values()
+            for thread, role in threads
+            if role == "timed" and _times_out(thread)
+        ),
         elsewhere=any(map(known.has_work_elsewhere, live)),
         running=frozenset(
             (thread.tid, thread.wakes) for one in live for thread in one.threads if thread.state == "R"
         ),
     )
+
+
+def _times_out(thread: Thread) -> bool:
+    """A timeout that Python code asked for. A collective's only ends in an error, half an hour later."""
+    in_python = any(matches(one, thread.frames[:2]) for one in (known.PYTHON_LOCK, known.OWN_PIPES))
+    return bool(thread.wait and thread.wait.seconds) and (in_python or not inner(thread))
 
 
 def is_filter(process: JobProcess) -> bool:
@@ -108,7 +121,7 @@ def _roles(
     # An idle helper, such as a Manager's server, is judged by the requests that its threads are serving.
     if known.is_background(process) or (parent and matches(known.LAUNCHER, inner(main))):
         main_role = "parent"
-    elif matches(known.TELEMETRY, inner(main)):
+    elif matches(known.TELEMETRY, inner(main)) or (process.catches_alarm and main_role in ("stuck", "timed")):
         main_role = "world"
     yield main, main_role
     bereft = main_role == "stuck" and _awaits_the_dead(main, children)

@@ -1,4 +1,4 @@
-"""How long a job has been still in each way. Measures and looks go in, IdleTimes come out. No I/O."""
+"""How long a job has been idle in each way. Measures and looks go in, IdleTimes come out. No I/O."""
 
 from collections.abc import Sequence
 
@@ -181,7 +181,7 @@ class IdleClock:
         before, earlier = self._waits, self.processes
         self._waits, self.processes = classify(processes, self._ports), processes
         self._elsewhere |= self._waits.elsewhere
-        self._sleeps.looked(self._waits.sleepers, self.clock)
+        self._sleeps.looked((*self._waits.sleepers, *self._waits.timing_out), self.clock)
         if not self._waits.stalled and not self._waits.midway:
             self._world_at = self.clock
         if before.running & self._waits.running:  # it hasn't slept between the two looks

@@ -1,4 +1,4 @@
-"""The sleeps that a job's threads are in. A job that will wake by itself is given until then."""
+"""The sleeps and timeouts that a job's threads are in. A job that will wake by itself is given until then."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _DAY = 86400.0
 @dataclass
 class _Seen:
     began: float  # no earlier than this
-    seconds: float | None  # what was left of it at first state
+    seconds: float | None  # what was left of it at first sight
     ends: float
 
 

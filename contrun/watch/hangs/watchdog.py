@@ -24,7 +24,7 @@ _SCAN_CPU_BUSY, _SCAN_CPU_IDLE = 0.001, 0.02  # of a core; only an idle job has 
 _BRIEF_WAIT = 0.25
 
 
-class _Errand(Generic[T]):
+class _Task(Generic[T]):
     """One background call at a time. A call that overruns is given up on, but no second one joins it."""
 
     def __init__(self, seconds: float) -> None:
@@ -75,8 +75,8 @@ class Watchdog:
         self._last_look: tuple[float, Sequence[JobProcess]] = (-1.0, ())
         self._logs = False
         self._files = FileWatch(job)
-        self._looks: _Errand[tuple[JobProcess, ...]] = _Errand(LOOK_SECONDS)
-        self._scans: _Errand[Changes] = _Errand(_SCAN_SECONDS)
+        self._looks: _Task[tuple[JobProcess, ...]] = _Task(LOOK_SECONDS)
+        self._scans: _Task[Changes] = _Task(_SCAN_SECONDS)
         self._scan_cost = 0.0
         self._file_changes = 0
         self._wrote = True
@@ -116,8 +116,8 @@ class Watchdog:
             self._accused = None
         elif self._accused is None:
             self._accused = self.idle_clock.clock
-        self._start_errands(verdict)
-        self._finish_errands(_BRIEF_WAIT if self._accused == self.idle_clock.clock else 0)
+        self._start_tasks(verdict)
+        self._finish_tasks(_BRIEF_WAIT if self._accused == self.idle_clock.clock else 0)
         verdict = self._judge()
         if verdict and verdict.hang:
             settled = [self._looks.settled] + ([] if self._settings.progress else [self._scans.settled])
@@ -129,11 +129,11 @@ class Watchdog:
     def _judge(self) -> Verdict | None:
         return judge(self.idle_clock.times(), self.idle_clock.pace, self._settings, self.grounds())
 
-    def _start_errands(self, verdict: Verdict | None) -> None:
+    def _start_tasks(self, verdict: Verdict | None) -> None:
         idle_clock, patience = self.idle_clock, self._settings.patience
         clock, standstill, still = idle_clock.clock, idle_clock.times().standstill, idle_clock.still
         accused = -1.0 if self._accused is None else self._accused
-        # IdleTimes shorter than a fifth of the patience can't move any threshold, so they need no look.
+        # Idle times shorter than a fifth of the patience can't move any threshold, so they need no look.
         soon = patience / 6
         if self._looks.free:
             waited = clock - self._looks.began
@@ -161,7 +161,7 @@ class Watchdog:
             "looking for changed files", lambda: self._files.scan(since, wrote, is_output, logs)
         )
 
-    def _finish_errands(self, wait: float) -> None:
+    def _finish_tasks(self, wait: float) -> None:
         if looked := self._looks.take(wait):
             processes = summary_of(self._job) if looked[0] is None else looked[0]
             self._last_look = (self._looks.began, processes)

@@ -116,3 +116,9 @@ def owner(pid: int) -> str | None:
             return pwd.getpwuid(uid).pw_name
         return f"uid {uid}"
     return None
+
+
+def catches(pid: int, number: int) -> bool:
+    """Whether a process has a handler for a signal."""
+    caught = re.search(r"^SigCgt:\s*(\w+)", read(f"/proc/{pid}/status") or "", re.MULTILINE)
+    return bool(caught and int(caught[1], 16) >> (number - 1) & 1)

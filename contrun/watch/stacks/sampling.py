@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -111,6 +112,7 @@ def _process(
         outside_peers=len(outside),
         threads=tuple(live),
         no_stacks=error if trace.python else None,
+        catches_alarm=trace.python and procfs.catches(pid, signal.SIGALRM),
         exit_code=None if live else _exit_code(stat.status),
     )
 
