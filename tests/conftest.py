@@ -135,6 +135,7 @@ def make_contrun(request, cleanup):
 
     def make(engine=None, **options):
         driver = cleanup.enter_context(Contrun(engine, **options))
+        driver.forks = not os.environ.get("CONTRUN_TEST_WIDE")
         request.node.stash.setdefault(_DRIVERS, []).append(driver)
         if "nvml" in request.fixturenames:
             driver.env |= request.getfixturevalue("nvml").env

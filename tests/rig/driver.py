@@ -19,6 +19,7 @@ from contrun.base.records import to_data
 from contrun.errors import ContrunError
 from contrun.scheduler.local.spawn import dispatcher
 from contrun.store.home import Home
+from tests.rig import forked
 from tests.rig.images import BUSYBOX, PYTHON
 from tests.rig.polling import PATIENCE, eventually
 from tests.rig.system import scratch
@@ -53,6 +54,7 @@ class Contrun:
         self.project = self.root / "project"
         self.defaults = {"image": PYTHON} if engine else {"runtime": "host"}
         self.python = user.python if user else Path(sys.executable)
+        self.forks = False  # whether a plain command may go through `tests.rig.forked`
         self._children, self._asked_slurm = [], 0.0
         self._stock = _stock_images(engine) if engine and home is None else {}
         for folder in (self.root, self.project, self.root / "user"):
@@ -132,17 +134,20 @@ class Contrun:
 
     def __call__(self, *args, code=0, input=None, text=True, timeout=2 * PATIENCE, **options):
         """Run a command to its end. It must exit with `code` (None: any) and print no traceback."""
-        if input is not None:
-            options["stdin"] = subprocess.PIPE
-        child = self.popen(*args, **options)
-        out, err = child.communicate(input.encode() if isinstance(input, str) else input, timeout)
-        self._children.remove(child)
+        argv, input = self.argv(*args), input.encode() if isinstance(input, str) else input
+        if self.forks and not (options or self.user) and forked.suits(argv, self.env):
+            ended, out, err = forked.run(argv, self.env, self.project, input, timeout)
+        else:
+            child = self.spawn(argv, **options, **({} if input is None else {"stdin": subprocess.PIPE}))
+            out, err = child.communicate(input, timeout)
+            self._children.remove(child)
+            ended = child.returncode
         out, err = out or b"", (err or b"").decode(errors="replace")
-        shown = f"contrun {' '.join(map(str, args))} exited with {child.returncode}\n{out[-3000:]!r}\n{err}"
-        assert code is None or child.returncode == code, shown
+        shown = f"contrun {' '.join(map(str, args))} exited with {ended}\n{out[-3000:]!r}\n{err}"
+        assert code is None or ended == code, shown
         assert not ("Traceback (most recent call last)" in err and "contrun/cli/" in err), shown
         out = out.decode(errors="replace") if text else out
-        return subprocess.CompletedProcess(child.args, child.returncode, out, err)
+        return subprocess.CompletedProcess(argv, ended, out, err)
 
     def json(self, *args, **options):
         return json.loads(self(*args, **options).stdout)
