@@ -88,6 +88,19 @@ def since_progress(history: list[Ended], saves_count: bool = True) -> list[Ended
     return history[max(moved, default=0) :]
 
 
+def reprieves(history: list[Ended]) -> int:
+    """How often a save has reset the count of endings like the last, since the counter last got further.
+
+    The job's failures and the machine's faults are counted apart, and anyone's save resets both.
+    """
+    count, saved = 0, False
+    for one in since_progress(history, False):
+        saved |= one.saved
+        if not one.planned and one.counted == history[-1].counted:
+            count, saved = count + saved, False
+    return count
+
+
 def repeats(history: list[Ended]) -> bool:
     """Whether the job's last two failures are known to be the same, and at the same point."""
     counted = [one for one in history if one.counted]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from contrun.spec.model import Spec
 from contrun.store.outcome import Decision, Outcome
 from contrun.store.state import RunState
-from contrun.supervise.history import UNPROVEN, Ended, history_of, repeats, since_progress
+from contrun.supervise.history import UNPROVEN, Ended, history_of, repeats, reprieves, since_progress
 from contrun.supervise.rollback import (
     before_nan,
     failed_on_loading,
@@ -53,6 +53,8 @@ def _decide(spec: Spec, state: RunState, history: list[Ended]) -> Decision:
         return final
     if last.planned:
         return _after_planned_end(history)
+    if (unproven := reprieves(history)) > max(UNPROVEN, spec.resume.max):
+        return _after_unproven_saves(last, unproven)
     if last.machine_fault:
         return _after_machine_fault(spec, history)
     if last.outcome.cause == "nan":
@@ -96,6 +98,16 @@ def _after_planned_end(history: list[Ended]) -> Decision:
     if history[-1].outcome.cause == "preempted":
         return Decision("requeue", "a preemption is no failure, so it isn't counted")
     return Decision("retry", "a planned restart is no failure, so it isn't counted")
+
+
+def _after_unproven_saves(last: Ended, count: int) -> Decision:
+    advice = ["Check that the job goes on from its save."]
+    if last.machine_fault:
+        advice.append("Check the machine with `contrun doctor`.")
+    fate = "were cut short by the machine" if last.machine_fault else "failed"
+    return _finish(
+        f"{count} attempts in a row saved and then {fate}, and none showed a step beyond the others", *advice
+    )
 
 
 def _after_machine_fault(spec: Spec, history: list[Ended]) -> Decision:
@@ -152,12 +164,6 @@ def _after_failure(spec: Spec, state: RunState, history: list[Ended]) -> Decisio
         if outcome.cause == "hang":
             return _finish("it hung at the same point twice in a row, so the hang is deterministic")
         return _finish("the same failure came at the same point twice in a row")
-    unproven = sum(one.counted and one.saved for one in since_progress(history, False))
-    if unproven > max(UNPROVEN, spec.resume.max):
-        reason = (
-            f"{unproven} attempts in a row saved and then failed, and none showed a step beyond the others"
-        )
-        return _finish(reason, "Check that the job goes on from its save.")
     if stalled >= spec.resume.max:
         return _out_of_attempts(stalled)
     delay = _backoff(spec, stalled, _OUTAGE_FACTOR if outage else 1)

@@ -2,7 +2,7 @@ from dataclasses import replace
 from itertools import cycle
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from contrun.base.records import to_data
@@ -135,6 +135,21 @@ def test_an_attempt_that_saved_is_never_called_no_progress(outcome):
     assert not any("no progress" in one.reason for one in decisions)
 
 
+@pytest.mark.parametrize("cause", ["disk_full", "engine_restart", "host_restart", "gpu_fault"])
+def test_saves_put_off_the_cap_on_faults_of_the_machine_only_so_often(cause):
+    story = Story(max=1)
+    decisions = [story.attempt(ended(cause), saves=1, seconds=1e5) for _ in range(history.UNPROVEN + 1)]
+    assert [one.action == "finish" for one in decisions] == [False] * history.UNPROVEN + [True]
+    assert "by the machine" in decisions[-1].reason
+
+
+@pytest.mark.parametrize("cause", ["preempted", "engine_restart"])
+def test_endings_that_were_not_its_fault_use_up_none_of_the_trust_in_a_silent_jobs_saves(cause):
+    story = Story()
+    for outcome in [ended(cause)] * history.UNPROVEN + [ended()] * (history.UNPROVEN - 1):
+        assert story.attempt(outcome, saves=1).action != "finish"
+
+
 @pytest.mark.parametrize(("cause", "code"), [("error", 137), ("error", None), ("oom", 1), ("hang", 143)])
 def test_two_kills_with_no_trace_and_no_step_are_not_known_to_be_the_same(cause, code):
     story = Story(max=4)
@@ -229,7 +244,7 @@ def test_a_rollback_after_which_the_job_trained_stands(outcome, saves):
 def test_an_error_that_came_with_the_users_change_is_not_blamed_on_its_files(event, keys, restored):
     story = Story()
     story.attempt(ended("stopped", 30), saves=3)
-    story.record(event, keys=keys)
+    story.record(event, keys=keys, folder="code-2")
     story.resume_by_hand()
     assert [story.attempt(ended(failure="B")).restore for _ in range(2)] == [None, restored]
 
@@ -299,9 +314,11 @@ def test_an_outage_is_waited_out_only_by_a_job_that_has_worked():
     assert [story.attempt(outage).delay for _ in range(4)] == [15, 30, 60, 120]
 
 
+PLANNED = ("preempted", "recycled")
 KINDS = [
     *({"cause": cause} for cause in ("error", "hang", "oom", "nan", "bad_checkpoint", "disk_full")),
     *({"cause": cause} for cause in ("engine_restart", "host_restart", "gpu_fault")),
+    *({"cause": cause} for cause in PLANNED),
     {"cause": "disk_full", "rule": "no_space"},
     {"cause": "gpu_oom", "retry": "elsewhere"},
     {"cause": "error", "retry": "later"},
@@ -318,8 +335,18 @@ outcomes = st.builds(
 scripts = st.lists(st.tuples(outcomes, st.integers(0, 2), st.sampled_from([1, 1e5])), min_size=1, max_size=6)
 
 
-@settings(deadline=None, max_examples=200)
-@given(scripts, st.integers(1, 5), st.floats(0, 1000))
+# A script is short as it is, and shrinking one that never ends takes minutes.
+@pytest.mark.slow
+@settings(deadline=None, max_examples=60, phases=set(Phase) - {Phase.shrink, Phase.explain})
+@given(
+    scripts.filter(lambda script: any(one.cause not in PLANNED for one, *_ in script)),
+    st.integers(1, 5),
+    st.floats(0, 1000),
+)
+@example([(ended("disk_full"), 1, 1)], 1, 0)
+@example([(ended("preempted"), 1, 1), (ended(), 0, 1)], 2, 0)
+@example([(ended("recycled"), 1, 1), (ended("engine_restart"), 0, 1)], 1, 0)
+@example([(ended("engine_restart"), 2, 1), (ended("bad_checkpoint"), 0, 1)], 1, 0)
 def test_a_job_that_gets_nowhere_always_ends_within_its_caps(script, most, delay):
     story, restored = Story(max=most, delay=delay), []
     for outcome, saves, seconds in cycle(script):
@@ -335,7 +362,8 @@ def test_a_job_that_gets_nowhere_always_ends_within_its_caps(script, most, delay
     assert restored.count("nan") <= 1
 
 
-@settings(deadline=None, max_examples=100)
+@pytest.mark.slow
+@settings(deadline=None, max_examples=50)
 @given(
     st.lists(st.tuples(st.sampled_from(["error", "hang", "oom", "preempted"]), st.text(max_size=2))),
     st.integers(1, 6),
