@@ -2,9 +2,10 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
-from contrun.spec.textfile import MAX_BYTES, BadText, read_text
+from contrun.spec.textfile import MAX_BYTES, decode
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,11 @@ class Ignores:
         """These rules and then the file's, which stands in the folder `base` of the tree."""
         from pathspec import GitIgnoreSpec
 
-        try:
-            lines = read_text(file).split("\n") if os.path.isfile(file) else []
-        except BadText:  # to git it is bytes, in whatever encoding the file names have
-            with open(file, "rb") as raw:
-                lines = os.fsdecode(raw.read(MAX_BYTES)).split("\n")
+        lines = []
+        if os.path.isfile(file):
+            # To git a pattern is bytes, so one that isn't UTF-8 must still match such a file name.
+            with open(file, "rb") as raw, suppress(UnicodeDecodeError):
+                lines = decode(raw.read(MAX_BYTES), "surrogateescape").split("\n")
         rules = []
         for line in lines:
             line = re.sub(r"^(!?)\./", r"\1/", re.sub(r"(?<!\\)\s+$", "", line))

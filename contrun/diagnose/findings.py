@@ -67,7 +67,7 @@ def _thread(process: JobProcess, thread: Thread, processes: Sequence[JobProcess]
     inside = thread.frames[:depth][::-1]
     if inside:
         calls = [_brief(frame) for frame in inside]
-        yield "Layer " + " > ".join(calls if len(calls) <= _MOST else [calls[0], "...", *calls[-2:]])
+        yield "Inside " + " > ".join(calls if len(calls) <= _MOST else [calls[0], "...", *calls[-2:]])
     callers = [frame for frame in thread.frames[depth + 1 :] if frame.own]
     if callers:
         yield "Called from " + " < ".join(f"{place(one)} ({one.function})" for one in callers[:_MOST])

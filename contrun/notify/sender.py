@@ -19,6 +19,8 @@ DEADLINE = 90
 _PAUSES = (2, 10, 30)
 _REFUSAL_SECONDS = 3.0
 _REMOVAL_SECONDS = 10.0
+_REFUSED = "it refused the message or can't be reached"
+_NO_ANSWER = "it gave no answer"
 
 logging.getLogger("apprise").disabled = True  # its messages quote URLs and tokens
 
@@ -34,21 +36,28 @@ def service_of(url: str) -> apprise.NotifyBase | None:
 
 
 def deliver(
-    urls: Sequence[str], title: str, body: str, level: str, pauses: Sequence[float] = ()
+    urls: Sequence[str], title: str, body: str, level: str, retry: bool = False
 ) -> Iterator[str | None]:
-    """Send to all at once, and give for each None or what went wrong. Refusals are retried after `pauses`."""
+    """Send to all at once, and give for each None or what went wrong. `retry` applies to refusals."""
+    from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_chain, wait_fixed
+
+    def attempt(service: apprise.NotifyBase) -> str | None:
+        began = time.monotonic()
+        if apprise.Apprise(service).notify(body, title, level, apprise.NotifyFormat.TEXT):
+            return None
+        # After a slow failure the message may have arrived, so it isn't sent again.
+        return _NO_ANSWER if time.monotonic() - began > _REFUSAL_SECONDS else _REFUSED
 
     def send(service: apprise.NotifyBase | None) -> str | None:
         if service is None:
             return "Apprise doesn't understand the URL"
-        for pause in (0, *pauses):
-            time.sleep(pause)
-            began = time.monotonic()
-            if apprise.Apprise(service).notify(body, title, level, apprise.NotifyFormat.TEXT):
-                return None
-            if time.monotonic() - began > _REFUSAL_SECONDS:
-                return "it gave no answer"  # the message may have arrived, so it isn't sent again
-        return "it refused the message or can't be reached"
+        retrying = Retrying(
+            retry=retry_if_result(lambda problem: problem == _REFUSED),
+            wait=wait_chain(*map(wait_fixed, _PAUSES)),
+            stop=stop_after_attempt(1 + len(_PAUSES) if retry else 1),
+            retry_error_callback=lambda _: _REFUSED,
+        )
+        return retrying(attempt, service)
 
     def start(url: str) -> Background[str | None]:
         service = service_of(url)
@@ -59,7 +68,7 @@ def deliver(
         try:
             yield sending.result(max(deadline - time.monotonic(), 0))
         except NoAnswer:
-            yield "it gave no answer"
+            yield _NO_ANSWER
         except Exception as error:
             yield f"Apprise raised {type(error).__name__}"
 
@@ -90,9 +99,6 @@ def main() -> None:
         return
     level = "failure" if "failure" in kinds else "success" if kinds == {"success"} else "warning"
     urls = list(dict.fromkeys([*letter["urls"], *settings.notify]))
-    for url, problem in zip(
-        urls, deliver(urls, letter["title"], letter["body"], level, _PAUSES), strict=True
-    ):
-        log(
-            f"not sent to {config.disguise(url)}: {problem}" if problem else f"sent to {config.disguise(url)}"
-        )
+    problems = deliver(urls, letter["title"], letter["body"], level, retry=True)
+    for url, problem in zip(map(config.disguise, urls), problems, strict=True):
+        log(f"not sent to {url}: {problem}" if problem else f"sent to {url}")

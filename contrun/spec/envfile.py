@@ -1,4 +1,7 @@
-"""Files of NAME=VALUE lines, as dotenv and compose read them."""
+"""Files of NAME=VALUE lines, as Docker Compose reads them.
+
+python-dotenv can't stand in for this: it leaves `$NAME` as it is, and expands `${NAME}` in single quotes.
+"""
 
 import re
 from collections.abc import Collection, Mapping
