@@ -14,6 +14,7 @@ from pathlib import Path
 from contrun.code.refusals import Mounts, Uncopyable, volumes_line
 from contrun.code.select import select
 from contrun.errors import ContrunError
+from contrun.spec.calls import imported_modules
 from contrun.spec.model import WORK, Code, Volume
 from contrun.spec.scripts import script_text
 from contrun.spec.values import clean_name
@@ -112,13 +113,15 @@ def _command(folder: Path, entry: Path | None, host: bool) -> str:
 
 def _image(needs: str, gpu: bool, entry: Path | None) -> str:
     python2 = entry is not None and entry.suffix == ".py" and _is_python2(entry)
+    packages = {module.partition(".")[0] for module in imported_modules(needs)}
+    packages.update(re.findall(r"(?m)^(torch|tensorflow)\b", needs))  # as requirements.txt names them
     pinned = re.search(r"(?im)^tensorflow(?:[-_]gpu)? *== *((\d+)\.(\d+))(\.\d+)?", needs)
     if pinned:
         version = pinned[1] + (pinned[4] or ".0")
         python3_tag = (int(pinned[2]), int(pinned[3])) < (2, 2) and not python2
-    elif re.search(r"(?m)^\s*(import|from) torch\b|^torch\b", needs) and not python2:
+    elif "torch" in packages and not python2:
         return _TORCH_IMAGE
-    elif re.search(r"(?m)^\s*(import|from) (tensorflow|keras)\b|^tensorflow\b", needs):
+    elif packages & {"tensorflow", "keras"}:
         first = re.search(r"\btf\.(Session|placeholder|contrib)\b", needs) and "compat.v1" not in needs
         version = "1.4.0" if python2 else "1.15.5" if first else "2.15.0"
         python3_tag = version == "1.15.5"

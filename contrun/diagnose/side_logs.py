@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 from contrun.base.tree import Tree
 from contrun.diagnose.facts import Facts
@@ -15,6 +16,7 @@ from contrun.diagnose.tracebacks import log_lines
 from contrun.runtime.folders import mounts, workdir
 from contrun.runtime.job import File
 from contrun.runtime.registry import job_of
+from contrun.spec.calls import simple_commands
 from contrun.store.run import Run
 from contrun.store.state import Attempt
 from contrun.watch.culprit.details import job_number
@@ -26,7 +28,6 @@ _CLOSING = re.compile(
     re.MULTILINE,
 )
 _ERROR = re.compile(rb"^ERROR \(", re.MULTILINE)
-_CD = re.compile(r"""\bcd +["']?([^\s;&|"']+)""")
 _MOST_FILES = 200
 _TAIL = 16 << 10
 
@@ -66,10 +67,9 @@ def with_side_log(facts: Facts, pattern: str, path: str, tail: bytes) -> Facts:
 
 def _paths(run: Run, start: str, pattern: str) -> list[str]:
     """The path is relative to the script's folder: where the job started, or where its command went."""
-    command = run.spec.command
     folders = [start]
-    for target in _CD.findall(command if isinstance(command, str) else " ".join(command)):
-        folders.append(posixpath.join(folders[-1], target))
+    for words in simple_commands(run.spec.command):
+        folders += [posixpath.join(folders[-1], word) for before, word in pairwise(words) if before == "cd"]
     return list(dict.fromkeys(posixpath.normpath(posixpath.join(one, pattern)) for one in reversed(folders)))
 
 

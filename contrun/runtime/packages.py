@@ -1,13 +1,15 @@
 """The Python packages of an image or of a host job, read from their metadata without importing any."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from contrun.runtime.job import Job
+from contrun.spec.calls import simple_commands
 
 _DEADLINE = 60
+_INTERPRETER = re.compile(r"(?:\w+=)?([\w./~-]*/|)(python[\d.]*|activate)")
 
 # For Python 2.6 and later. It imports nothing that a file of the project could stand in for.
 _LISTER = r"""
@@ -80,9 +82,8 @@ def parse(output: str) -> tuple[Python, ...]:
 
 def of_host_job(job: Job) -> tuple[Python, ...]:
     """Those on the job's PATH, after any that its command names or activates."""
-    command = job.run.spec.command
-    text = command if isinstance(command, str) else shlex.join(command)
-    named = re.findall(r"(?<![^\s;&|('\"])([\w./~-]*/)?(python[\d.]*|activate)(?![^\s;&|)'\"])", text)
+    words = chain.from_iterable(simple_commands(job.run.spec.command))
+    named = (match.groups() for match in map(_INTERPRETER.fullmatch, words) if match)
     first = [
         re.sub(r"^~", lambda _: job.run.private().environment.get("HOME", "~"), folder)
         + name.replace("activate", "python")

@@ -98,9 +98,7 @@ def _load(
     notify = resolver.notify()
     check_rules(document, specs, findings)
     if not stored:
-        found, warnings = examine_scripts(specs, base)
-        problems += found
-        findings.warnings += warnings
+        findings.warnings += examine_scripts(specs, base)
     if problems:
         raise SpecError(problems)
     return Plan(tuple(specs), None, notify, tuple(dict.fromkeys(findings.warnings)))

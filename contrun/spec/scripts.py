@@ -1,4 +1,4 @@
-"""Reads the scripts that a command would run, for mistakes that would only show once it has started.
+"""Reads the scripts that a command would run, and warns of mistakes that would show only later.
 
 It runs none of them, so it misses one whose name is worked out at run time, or that only the image has.
 """
@@ -18,7 +18,7 @@ from contrun.errors import NoAnswer
 from contrun.spec.calls import Script, as_shell_line, python_imports, shell_calls
 from contrun.spec.layout import job_path, submitted_path, volume_at
 from contrun.spec.model import WORK, Spec
-from contrun.spec.problems import Place, Problem, SpecError
+from contrun.spec.problems import Place, Problem
 
 _SECONDS = 3.0
 _MAX_FILES = 200
@@ -35,34 +35,25 @@ _PYTHON_SETS = re.compile(
 )
 
 
-def check_scripts(spec: Spec) -> list[str]:
-    """The warnings about a run's scripts. Raises SpecError for a script that can't run."""
-    problems, warnings = examine_scripts([spec])
-    if problems:
-        raise SpecError(problems)
-    return warnings
-
-
-def examine_scripts(specs: Sequence[Spec], base: str | None = None) -> tuple[list[Problem], list[str]]:
-    """Problems and warnings, as far as they are found in time. `base` is the spec's folder."""
+def examine_scripts(specs: Sequence[Spec], base: str) -> list[str]:
+    """The warnings, as far as they are found in time. `base` is the spec's folder."""
     search = _Search()
 
     def examine() -> None:
-        if base:
-            search.warnings += _left_behind(specs[0], base)
+        search.warnings += _left_behind(specs[0], base)
         for spec in {(one.code, one.volumes, one.workdir): one for one in specs}.values():
             search.examine(spec)
 
     with suppress(NoAnswer):
         within(_SECONDS, "reading the job's scripts", examine)
-    return list(search.problems), list(dict.fromkeys(search.warnings))[:_MAX_WARNINGS]
+    return list(dict.fromkeys(search.warnings))[:_MAX_WARNINGS]
 
 
 def _left_behind(spec: Spec, base: str) -> Iterator[str]:
     """A warning if the command names a script beside the spec, and nothing takes it to the job."""
     if spec.code or spec.build or spec.workdir:
         return
-    for script in shell_calls(as_shell_line(spec.command), WORK, WORK, certain=True):
+    for script in shell_calls(as_shell_line(spec.command), WORK, WORK):
         name = script.path.removeprefix(f"{WORK}/")
         if name != script.path and not volume_at(spec, script.path) and os.path.isfile(f"{base}/{name}"):
             message = f"{name} is in {base}, but the job gets no files from there"
@@ -72,9 +63,8 @@ def _left_behind(spec: Spec, base: str) -> Iterator[str]:
 
 class _Search:
     def __init__(self) -> None:
-        self.problems: list[Problem] = []
         self.warnings: list[str] = []
-        self.tried: set[tuple[str, str, bool]] = set()
+        self.tried: set[tuple[str, str]] = set()
         self.read: set[str] = set()
         self.deadline = time.monotonic() + _SECONDS
 
@@ -84,13 +74,13 @@ class _Search:
             text = as_shell_line(command or "")
             if _SHELL_SETS.search(text):
                 self.warn_of_cards(spec, Place(key))
-            queue += shell_calls(text, job_path(spec), job_path(spec), certain=True)
-        queue += shell_calls(spec.setup or "", job_path(spec), job_path(spec), certain=True)
+            queue += shell_calls(text, job_path(spec), job_path(spec))
+        queue += shell_calls(spec.setup or "", job_path(spec), job_path(spec))
         while queue and self.may_go_on():
             script = queue.popleft()
             file = submitted_path(spec, script.path)
-            if file and (file, script.how, script.certain) not in self.tried:
-                self.tried.add((file, script.how, script.certain))
+            if file and (file, script.how) not in self.tried:
+                self.tried.add((file, script.how))
                 queue += self.examine_file(spec, script, file)
 
     def may_go_on(self) -> bool:
@@ -113,20 +103,17 @@ class _Search:
         lines = text.split("\n")
         if line := _bad_line_end(lines, bool(shell), script.how == "direct"):
             message = "has Windows line endings (CRLF), which break it on Linux"
-            problem = Problem(Place(file, line), "", message, f"run: sed -i 's/\\r$//' {shlex.quote(file)}")
-            if script.certain:
-                self.problems.append(problem)
-            else:
-                self.warnings.append(problem.warning)
+            fix = f"run: sed -i 's/\\r$//' {shlex.quote(file)}"
+            self.warnings.append(Problem(Place(file, line), "", message, fix).warning)
         if "CUDA_VISIBLE_DEVICES" in text:
             for number, written in enumerate(lines, 1):
                 if _sets_cards(written[:1000], bool(python)):
                     self.warn_of_cards(spec, Place(file, number))
         folder = posixpath.dirname(script.path)
         if python:
-            yield from python_imports(lines, folder, script.cwd)
+            yield from python_imports(text, folder, script.cwd)
         elif shell:
-            yield from shell_calls(text, script.cwd, folder, script.certain, in_script=True)
+            yield from shell_calls(text, script.cwd, folder)
 
     def warn_of_cards(self, spec: Spec, place: Place) -> None:
         if not spec.capabilities.isolates:

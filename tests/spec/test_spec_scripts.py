@@ -5,9 +5,7 @@ import re
 
 import pytest
 
-from contrun.spec.load import SpecError
-from contrun.spec.model import Code, Spec
-from contrun.spec.scripts import check_scripts
+from contrun.spec.calls import imported_modules, simple_commands
 
 SETS = "true\nexport CUDA_VISIBLE_DEVICES=2\n"
 PYTHON_SETS = "import os\nos.environ['CUDA_VISIBLE_DEVICES'] = '2'\n"
@@ -84,10 +82,10 @@ def test_reading_the_variable_or_an_unused_script_is_fine(project):
         ("cat a.sh; bash a.sh", {"a.sh": b"ls\r\n"}, "a.sh:1"),
     ],
 )
-def test_a_crlf_script_is_refused_with_a_fix_that_works(project, command, files, broken):
+def test_a_crlf_script_gets_a_warning_with_a_fix_that_works(project, command, files, broken):
     for name, data in files.items():
         project.write(name, data)
-    text = project.problem("code: .", f"command={command}")
+    (text,) = project.with_keys("code: .", f"command={command}").warnings
     assert text.startswith(f"{project.path}/{broken}: ") and "CRLF" in text
     assert os.system(re.search("run: (.*)", text)[1]) == 0
     assert project.with_keys("code: .", f"command={command}").warnings == ()
@@ -100,6 +98,7 @@ def test_a_crlf_script_is_refused_with_a_fix_that_works(project, command, files,
         ("bash a.sh", {"a.sh": b"cat <<END\nGET /\r\nEND\n", "other.sh": b"ls\r\n"}, 0),
         ("bash a.sh", {"a.sh": b"if false; then\n  bash b.sh\nfi\n", "b.sh": b"ls\r\n"}, 1),
         ("bash a.sh", {"a.sh": b"false && bash b.sh\n", "b.sh": b"ls\r\n"}, 1),
+        ("make unix && bash a.sh", {"a.sh": b"ls\r\n"}, 1),
         ("sed -i 's/\\r//' a.sh && bash a.sh", {"a.sh": b"ls\r\n"}, 1),
     ],
 )
@@ -129,10 +128,25 @@ def test_the_search_ends_on_a_long_chain_of_scripts(project):
     assert places(project, "bash 0.sh", files) == []
 
 
-def test_a_stored_spec_can_be_checked(project):
-    spec = Spec("a", "bash a.sh", runtime="host", code=Code(str(project.path)))
+def test_a_host_job_that_picks_its_cards_is_told_of_the_leases(project):
     project.write("a.sh", SETS)
-    assert "leased to someone else" in check_scripts(spec)[0]
-    project.write("a.sh", b"ls\r\n")
-    with pytest.raises(SpecError, match="CRLF"):
-        check_scripts(spec)
+    (warning,) = project.with_keys("runtime: host\ncode: .\ncommand: bash a.sh").warnings
+    assert "leased to someone else" in warning
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cd 'egs/s 5' && ./run.sh",
+        'true\n(cd "egs/s 5"; ./run.sh) # cd elsewhere',
+        "nice bash -lc 'cd \"egs/s 5\" && ./run.sh'",
+        ("bash", "-e", "-c", "true\ncd 'egs/s 5'\n./run.sh"),
+    ],
+)
+def test_simple_commands_are_found_however_the_line_is_wrapped(command):
+    assert list(simple_commands(command))[-2:] == [["cd", "egs/s 5"], ["./run.sh"]]
+
+
+def test_imports_are_read_from_python_2_as_well():
+    text = "import os, torch.nn as nn\nprint 'import x'\n  from a import (b, c)\nfrom .. import d\n"
+    assert list(imported_modules(text)) == ["os", "torch.nn", "a", "a.b", "a.c", "..d"]
