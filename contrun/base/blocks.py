@@ -1,7 +1,9 @@
-"""Linux calls on a file's disk blocks that `os` lacks."""
+"""Reserving, freeing and flushing a file's disk blocks."""
 
 import ctypes
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _KEEP_SIZE, _PUNCH_HOLE = 1, 2
@@ -29,8 +31,20 @@ def punch(descriptor: int, start: int, length: int) -> None:
 
 def sync_file_system(path: Path) -> None:
     """One flush for thousands of new files, where an fsync for each would take seconds."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
+    with opened(path) as descriptor:
         _check(_libc.syncfs(descriptor))
+
+
+def fsync(path: str) -> None:
+    with opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+@contextmanager
+def opened(path: Path | str, flags: int = 0, dir_fd: int | None = None) -> Iterator[int]:
+    """A descriptor for reading, which unlike a file object may be a folder's."""
+    descriptor = os.open(path, os.O_RDONLY | flags, dir_fd=dir_fd)
+    try:
+        yield descriptor
     finally:
         os.close(descriptor)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import filterfalse
 from pathlib import Path
 
-from contrun.base.blocks import sync_file_system
+from contrun.base.blocks import fsync, sync_file_system
 from contrun.base.deadline import Background
 
 _FICLONE = 0x40049409
@@ -54,11 +54,7 @@ def make_durable(folder: Path) -> None:
         sync_file_system(folder)
         return
     for path in filterfalse(os.path.islink, paths):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        fsync(path)
 
 
 def copy(source: int, target: int, size: int, step: Callable[[], None]) -> str:

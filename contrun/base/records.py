@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -29,6 +29,15 @@ def to_data(value: Any) -> Any:
 def from_data(kind: type[T], data: Mapping[str, Any]) -> T:
     hints = _hints(typing.cast(type, kind))
     return kind(**{name: _convert(hints[name], value) for name, value in data.items() if name in hints})
+
+
+def map_text(data: Any, change: Callable[[str], str], skip: Collection[str] = ()) -> Any:
+    """Plain data with `change` applied to each text value, except under the keys in `skip`."""
+    if isinstance(data, Mapping):
+        return {key: value if key in skip else map_text(value, change, skip) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [map_text(one, change, skip) for one in data]
+    return change(data) if isinstance(data, str) else data
 
 
 @functools.cache

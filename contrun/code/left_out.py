@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from contrun.base.text import first_few
 from contrun.spec.model import Spec
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def volumes(specs: Iterable[Spec]) -> Reasons:
 
 def choose(spec: Spec, home: Path, reasons: Reasons) -> "tuple[Selection, str]":
     """The spec's code, and a list of what it leaves out and why, which is empty if there is nothing."""
-    from contrun.code.select import select
+    from contrun.code.select import is_venv, select
 
     assert spec.code
     top = Path(spec.code.path)
@@ -35,9 +36,7 @@ def choose(spec: Spec, home: Path, reasons: Reasons) -> "tuple[Selection, str]":
     known = {os.path.realpath(path): reason for path, reason in every.items()}
 
     def why(path: Path) -> str:
-        is_environment = any(os.path.exists(path / one) for one in ("pyvenv.cfg", "conda-meta"))
-        return known.get(os.path.realpath(path)) or ("a Python environment" if is_environment else "ignored")
+        return known.get(os.path.realpath(path), "a Python environment" if is_venv(path) else "ignored")
 
-    skipped = selection.skipped
-    named = ", ".join(f"{path} ({why(selection.root / path)})" for path in skipped[:_NAMED])
-    return selection, named + (f" and {len(skipped) - _NAMED} more" if len(skipped) > _NAMED else "")
+    named = [f"{path} ({why(selection.root / path)})" for path in selection.skipped[:_NAMED]]
+    return selection, first_few([*named, *selection.skipped[_NAMED:]], _NAMED)

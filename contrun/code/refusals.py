@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from contrun.base.text import first_few
 from contrun.base.units import format_size
 from contrun.code.git import repository_root
 from contrun.errors import ContrunError
@@ -46,9 +47,8 @@ def too_big(code: Code, amount: str, weights: Mapping[str, int], limit: int) -> 
 
 def leads_out(root: str, links: Mapping[str, str]) -> Uncopyable:
     real = {path: os.path.realpath(os.path.join(root, path)) for path in links}
-    shown = ", ".join(f"{path} -> {target}" for path, target in list(links.items())[:3])
-    more = f" and {len(links) - 3:,} more" if len(links) > 3 else ""
-    message = f"symlinks lead out of {root}, and would break in a copy: {shown}{more}"
+    shown = first_few([f"{path} -> {target}" for path, target in links.items()], 3)
+    message = f"symlinks lead out of {root}, and would break in a copy: {shown}"
     relative = [real[path] for path, target in links.items() if not target.startswith("/")]
     # An absolute link works as it is once its target is mounted at the same path.
     same_path = [(one, one) for one in _covering([to for to in links.values() if to.startswith("/")])]

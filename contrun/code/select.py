@@ -149,12 +149,7 @@ class _Walk:
 
     def unwanted(self, entry: os.DirEntry[str], path: str, scope: _Scope) -> bool:
         is_folder = entry.is_dir(follow_symlinks=False)
-        if entry.name in CACHES or scope.git_ignores(path, is_folder):
-            return True
-        # A Python environment works only in the place where it was made.
-        return is_folder and any(
-            os.path.exists(f"{entry.path}/{one}") for one in ("pyvenv.cfg", "conda-meta")
-        )
+        return entry.name in CACHES or scope.git_ignores(path, is_folder) or (is_folder and is_venv(entry))
 
     def skip(self, entry: os.DirEntry[str], path: str, keep_if_empty: bool) -> None:
         if entry.name in CACHES or entry.path in self.covered:
@@ -183,6 +178,11 @@ class _Walk:
             self.links[path] = target  # nothing on this machine, so it is meant for the container
         else:
             self.outward[path] = target
+
+
+def is_venv(folder: os.PathLike[str]) -> bool:
+    """A virtual or conda environment, which works only in the place where it was made."""
+    return any(os.path.exists(os.path.join(folder, one)) for one in ("pyvenv.cfg", "conda-meta"))
 
 
 def _is_empty(folder: str) -> bool:

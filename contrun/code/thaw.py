@@ -5,16 +5,19 @@ import itertools
 import os
 import posixpath
 import stat
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from contrun.base.blocks import opened
 from contrun.base.tree import Entry, Tree
 from contrun.code import file_names
 from contrun.code.trees import contents, copy_tree, staging
 from contrun.spec.model import WORK
 from contrun.store.durable import sync_folder
+
+_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def thaw(
@@ -44,7 +47,7 @@ def thaw(
     with staging(work_folder) as staged:
         copy_tree(frozen_folder, staged, folders, files, links)
         work_folder.mkdir(exist_ok=True)
-        with _opened(work_folder) as descriptor:
+        with opened(work_folder, _FOLDER) as descriptor:
             _merge(staged, descriptor, overwrite, {staged / path for path in edited})
     sync_folder(work_folder.parent)
     return left_out
@@ -114,15 +117,6 @@ def _same(one: Path, other: Path) -> bool:
     return one.stat().st_mode == other.stat().st_mode and filecmp.cmp(one, other, shallow=False)
 
 
-@contextmanager
-def _opened(folder: Path | str, parent: int | None = None) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
 def _merge(staged: Path, folder: int, overwrite: bool, edited: Collection[Path]) -> None:
     """Move everything in `staged` into the open folder."""
     mode = os.fstat(folder).st_mode
@@ -133,7 +127,7 @@ def _merge(staged: Path, folder: int, overwrite: bool, edited: Collection[Path])
         new_is_folder = stat.S_ISDIR(new.lstat().st_mode)
         old = _mode(name, folder)
         if old and new_is_folder and stat.S_ISDIR(old):
-            with _opened(name, folder) as inner:
+            with opened(name, _FOLDER, folder) as inner:
                 _merge(new, inner, overwrite, edited)
             continue
         if old and (not overwrite or (new_is_folder and not os.listdir(new))):

@@ -5,10 +5,12 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from contrun.base import copying
+from contrun.base.blocks import fsync
 from contrun.base.deadline import Background
 from contrun.errors import ContrunError
 from contrun.store.durable import remove_tree
@@ -95,16 +97,10 @@ def _copy_file(source: str, target: str) -> Copied:
 def _sync(paths: list[str]) -> None:
     """Flush from several threads at once, so that the file system can put them in one commit."""
 
-    def flush(share: list[str]) -> Background[None]:
-        def each() -> None:
-            for path in share:
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+    def flush(share: list[str]) -> None:
+        for path in share:
+            fsync(path)
 
-        return Background("flushing the code", each)
-
-    for thread in [flush(paths[index::_SYNC_THREADS]) for index in range(min(len(paths), _SYNC_THREADS))]:
+    shares = filter(None, (paths[index::_SYNC_THREADS] for index in range(_SYNC_THREADS)))
+    for thread in [Background("flushing the code", partial(flush, share)) for share in shares]:
         thread.result(None)

@@ -9,11 +9,10 @@ from functools import partial
 from contrun.base.deadline import within
 from contrun.base.machine import file_system, process_stat
 from contrun.diagnose.diagnosis import diagnose
-from contrun.diagnose.event_loop import dead_task, stuck_await
 from contrun.diagnose.facts import Facts
 from contrun.diagnose.final_error import final_error
 from contrun.diagnose.side_logs import failed_log, named_logs, with_side_log
-from contrun.diagnose.tracebacks import log_lines
+from contrun.diagnose.tracebacks import dead_task, log_lines, stuck_await
 from contrun.errors import NoAnswer
 from contrun.runtime.folders import on_host, writable_folders
 from contrun.runtime.job import JobStatus

@@ -2,11 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from contrun.base.records import from_data, to_data
+from contrun.base.records import from_data, map_text, to_data
 from contrun.base.text import printable, screen_lines
 from contrun.base.units import format_duration
 from contrun.checkpoint.container import container_files
@@ -31,6 +30,7 @@ from contrun.watch.observed import Observed
 _OUTPUT_LINES = 4
 _READINGS = 5
 _OTHER_RUNS = 200
+_OWN_WORDS = ("id", "state", "cause", "action")  # never redacted, even if a secret is spelt the same
 _WITHOUT_OUTPUT = ("host_restart", "engine_restart", "preempted", "recycled", "start_failed")
 
 
@@ -74,7 +74,7 @@ def explain(run: Run, attempt: int | None = None, look: bool = False) -> Explana
     found = _with_earlier_failure(found, run, state)
     found = _with_cards(_with_readings(found, run, state, attempt), run, state, look)
     redact = redactor(run)
-    return from_data(Explanation, _cleaned(to_data(found), lambda text: printable(redact(text))))
+    return from_data(Explanation, map_text(to_data(found), lambda text: printable(redact(text)), _OWN_WORDS))
 
 
 def _ended_with(state: RunState, attempt: Attempt) -> bool:
@@ -294,12 +294,3 @@ def _with_cards(found: Explanation, run: Run, state: RunState, look: bool) -> Ex
     wanted = pattern.advice and (state.state == "failed" or "contrun resume" not in pattern.advice)
     advice = (*found.advice, pattern.advice) if pattern.advice and wanted else found.advice
     return replace(found, cards=pattern.finding, advice=advice)
-
-
-def _cleaned(data: Any, clean: Callable[[str], str]) -> Any:
-    if isinstance(data, dict):
-        fixed = ("id", "state", "cause", "action")
-        return {key: value if key in fixed else _cleaned(value, clean) for key, value in data.items()}
-    if isinstance(data, list):
-        return [_cleaned(value, clean) for value in data]
-    return clean(data) if isinstance(data, str) else data

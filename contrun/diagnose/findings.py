@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from contrun.base.text import first_few
 from contrun.base.units import format_duration, format_size
 from contrun.diagnose.words import place, relative, shorten
 from contrun.store.outcome import Cause
@@ -107,8 +108,7 @@ def _others(processes: Sequence[JobProcess], own: JobProcess, shown: Thread, hun
                 name = f"pid {process.pid}" if thread.main else thread.name or "a thread"
                 groups.setdefault(f"at {_where(thread)}: {action(thread)}", []).append(name)
     for doing, names in list(groups.items())[:_MOST]:
-        more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        yield f"Also {names[0]}{more} {doing}."
+        yield f"Also {first_few(names, 1)} {doing}."
     if hung and shown.own_frame and not (groups or leaders or child or dead):
         left = "is left that could fill that queue" if on_queue else "was running your code"
         yield f"No other thread or Python process {left}."

@@ -116,3 +116,18 @@ def _names_exception(line: str, reading: Raised | None) -> bool:
     if reading and reading.announced and reading.frames and not line.startswith(("Epoch", "Step", "Train")):
         return bool(_ANY_NAME.fullmatch(line))
     return bool(_ERROR_NAME.fullmatch(line))
+
+
+def stuck_await(lines: Sequence[str]) -> Frame | None:
+    """Where an interrupted asyncio job waited: cancelling its main task raises at the innermost await."""
+    cancelled = (one for one in read_exceptions(lines)[0] if one.headline.endswith("CancelledError"))
+    return next((frame for one in cancelled for frame in reversed(one.frames) if frame.own), None)
+
+
+def dead_task(lines: Sequence[str]) -> list[str]:
+    """The report on the first task that failed with nobody awaiting it. It comes as the task is freed."""
+    for one in read_exceptions(lines)[0]:
+        first = one.chain()[-1]
+        if first.in_task and not one.headline.endswith(("CancelledError", "KeyboardInterrupt")):
+            return list(lines[first.start : one.end + 1])
+    return []

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from contrun.base.deadline import within
+from contrun.base.text import first_few
 from contrun.base.units import format_size
 from contrun.checkpoint import paths
 from contrun.checkpoint.capture import backup
@@ -40,7 +41,7 @@ def places(run: Run, state: RunState) -> Iterator[Place]:
         with suppress(NoAnswer):
             if not (replaced := within(_DEADLINE, "a volume", partial(backup.replaced, run, number))):
                 continue
-            what = paths.shown(min(replaced)) + (f" and {len(replaced) - 1:,} more" if replaced[1:] else "")
+            what = first_few([paths.shown(path) for path in sorted(replaced)], 1)
         yield Place(f"{what}, as attempt {number} left them", f"{backup.folder_of(run, number)}/files")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from contrun.base.records import map_text
 from contrun.base.text import printable
 from contrun.base.units import format_duration, format_size, format_time
 from contrun.base.version import __version__
@@ -38,15 +39,6 @@ def fill(template: str, redact: Callable[[str], str], **values: Any) -> str:
     environment.filters |= {"duration": format_duration, "size": format_size, "json": as_json, "time": _time}
     environment.globals |= {"asset": _asset, "digest": _digest, "version": __version__}
     return environment.get_template(template).render(values)
-
-
-def map_text(data: Any, change: Callable[[str], str]) -> Any:
-    """Plain data with `change` applied to each of its text values."""
-    if isinstance(data, dict):
-        return {key: map_text(value, change) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [map_text(one, change) for one in data]
-    return change(data) if isinstance(data, str) else data
 
 
 def _asset(name: str) -> Markup:

@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
+from contrun.base.records import map_text
 from contrun.base.units import format_size
-from contrun.report.markup import map_text
 from contrun.repro.record import RunRecord
 
 _LONGEST_PATCH = 100_000

@@ -2,13 +2,13 @@
 
 import difflib
 import json
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from contrun.base.records import from_data
+from contrun.code.trees import contents
 from contrun.repro.record import RunRecord, record_of
 from contrun.runtime.docker.images.build_context import DOCKERFILE, describe
 from contrun.runtime.docker.images.recorded_image import kept_build
@@ -129,14 +129,11 @@ def _build(runs: tuple[Run, Run], code: list[Difference], same_image: bool) -> l
 
 
 def _tree(folder: Path) -> Facts:
-    facts = {}
-    for parent, folders, files in os.walk(folder):
-        for path in (Path(parent, name) for name in (*folders, *files)):
-            mode, content = describe(path)
-            if path.is_symlink():
-                facts[str(path.relative_to(folder))] = f"link to {content}"
-            elif content:
-                facts[str(path.relative_to(folder))] = content[:12] + (" executable" if mode & 0o100 else "")
+    _, files, links = contents(folder)
+    facts = {path: f"link to {target}" for path, target in links}
+    for path in files:
+        mode, digest = describe(folder / path)
+        facts[path] = digest[:12] + (" executable" if mode & 0o100 else "")
     return dict(sorted(facts.items()))
 
 

@@ -185,15 +185,8 @@ class _Export:
     def _image_facts(self) -> ImageFacts | None:
         if self.state.image is None:
             return None
-        return (
-            recorded_image.facts_of(self.run, self.state.image)
-            or (
-                found
-                if (found := record_of(self.run, look=True).image) and found.id == self.state.image
-                else None
-            )
-            or ImageFacts(self.state.image)
-        )
+        found = recorded_image.facts_of(self.run, self.state.image) or record_of(self.run, look=True).image
+        return found if found and found.id == self.state.image else ImageFacts(self.state.image)
 
     def _file(self, name: str, path: Path, masker: Masker | None) -> None:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:

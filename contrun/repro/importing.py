@@ -209,8 +209,7 @@ def _open_gap(log: Path, start: int, end: int) -> None:
     if not 0 <= start <= min(end, packed.stat().st_size):
         raise Damage("the gap in its log is damaged")
     with packed.open("rb") as source, log.open("xb") as target:
-        for block in blocks_of(source, 0, start):
-            target.write(block)
+        target.writelines(blocks_of(source, 0, start))
         target.seek(end)
         source.seek(start)
         shutil.copyfileobj(source, target)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
+from contrun.base.records import map_text
 from contrun.base.streams import first_found
 from contrun.errors import UsageError
 from contrun.spec.model import Spec
@@ -108,11 +109,11 @@ class Masker:
 
     def data(self, value: Any) -> Any:
         """JSON data with its texts masked. Masking it as text could hit a key or a number."""
-        if isinstance(value, str):
-            return self._mask(value.encode(errors="surrogatepass")).decode(errors="surrogatepass")
-        if isinstance(value, Mapping):
-            return {key: self.data(item) for key, item in value.items()}
-        return [self.data(item) for item in value] if isinstance(value, list | tuple) else value
+
+        def mask(text: str) -> str:
+            return self._mask(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+        return map_text(value, mask)
 
     def in_image(self, saved: Path) -> str | None:
         """The name of a secret that a saved image holds. An image can't be masked, as its id is its hash."""

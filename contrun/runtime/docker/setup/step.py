@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from contrun.base.deadline import within
 from contrun.base.streams import Chunks, first_found
+from contrun.base.text import first_few
 from contrun.errors import ContrunError
 from contrun.runtime import environment, folders
 from contrun.runtime.docker import image, sidecar
@@ -101,7 +102,7 @@ def _run_in(
         )
     if new := sorted(_work_files(api, box) - before):
         transcript.say(
-            f"Note: setup wrote {new[0]}{f' and {len(new) - 1} more' if new[1:] else ''} in its scratch copy "
+            f"Note: setup wrote {first_few(new, 1)} in its scratch copy "
             "of the code, which the job won't see. If the job needs that, make it in `command`, or under /opt"
         )
     _refuse_stored(api, box, secrets)
