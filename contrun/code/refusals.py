@@ -11,7 +11,7 @@ from contrun.base.units import format_size
 from contrun.code.git import repository_root
 from contrun.errors import ContrunError
 from contrun.spec.model import WORK, Code
-from contrun.spec.problems import spelt_out
+from contrun.spec.problems import escaped
 
 _FEW = 6
 
@@ -42,7 +42,7 @@ def too_big(code: Code, amount: str, weights: Mapping[str, int], limit: int) -> 
     if culprits:
         message += f". Most of that is in {', '.join(culprits)}"
     mounts = [(os.path.join(code.path, path), f"{WORK}/{path}") for path in culprits]
-    return Uncopyable(spelt_out(message), mounts, [_live(code.path)])
+    return Uncopyable(escaped(message), mounts, [_live(code.path)])
 
 
 def leads_out(root: str, links: Mapping[str, str]) -> Uncopyable:
@@ -64,7 +64,7 @@ def leads_out(root: str, links: Mapping[str, str]) -> Uncopyable:
         *([f"workdir: {_scalar(os.path.relpath(root, top))}"] if top != root else []),
         *([volumes_line(same_path)] if same_path else []),
     ]
-    return Uncopyable(spelt_out(message), mounts, in_place if top != "/" else [])
+    return Uncopyable(escaped(message), mounts, in_place if top != "/" else [])
 
 
 def _heaviest(weights: Mapping[str, int], limit: int) -> list[str]:

@@ -10,7 +10,7 @@ from contrun.base.text import printable, screen_lines
 from contrun.base.units import format_duration
 from contrun.checkpoint.container import container_files
 from contrun.checkpoint.storage.retention import is_good
-from contrun.diagnose import findings, whereabouts
+from contrun.diagnose import file_locations, findings
 from contrun.diagnose.card_pattern import card_pattern
 from contrun.diagnose.explanation import AttemptStory, Explanation
 from contrun.diagnose.status import time_left, waiting_reason
@@ -53,8 +53,8 @@ def explain(run: Run, attempt: int | None = None, look: bool = False) -> Explana
         checkpoint_step=newest.step if newest else None,
         attempts=tuple(_story(run, state, one, now) for one in state.attempts),
         warnings=tuple(state.warnings.values()),
-        files=tuple(whereabouts.places(run, state)),
-        moved=tuple(whereabouts.moved(run, state)),
+        files=tuple(file_locations.places(run, state)),
+        moved=tuple(file_locations.moved(run, state)),
     )
     subject = state.attempts[attempt - 1] if attempt else state.last
     if subject and subject.outcome is None and not state.finished:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from signal import SIGABRT, SIGINT, SIGPIPE, Signals
 
 from contrun.diagnose import messages
-from contrun.diagnose.deaths import Death, reported, without_dumps
+from contrun.diagnose.crashes import Crash, reported, without_dumps
 from contrun.diagnose.tracebacks import FRAME, Raised, read_exceptions
 from contrun.watch.evidence import Frame
 from contrun.watch.output.progress import read_line
@@ -86,7 +86,7 @@ def struck(code: int | None) -> bool:
 def final_error(lines: Sequence[str], hung: bool = False, code: int | None = None) -> FinalError:
     """`code` is the exit code of a job that ended by itself."""
     lines, crash = without_dumps(lines)
-    error, launcher = _last_exception(lines, hung, code), reported(lines) or Death()
+    error, launcher = _last_exception(lines, hung, code), reported(lines) or Crash()
     if error.cause_known:
         return error if error.rank is not None else replace(error, rank=launcher.rank)
     if crash and not (hung or _ended_by(crash, lines, launcher.signal, code)):
@@ -97,7 +97,7 @@ def final_error(lines: Sequence[str], hung: bool = False, code: int | None = Non
     return replace(error, rank=launcher.rank, signal=signal, frames=crash.frames if crash else ())
 
 
-def _ended_by(crash: Death, lines: Sequence[str], reported: Signals | None, code: int | None) -> bool:
+def _ended_by(crash: Crash, lines: Sequence[str], reported: Signals | None, code: int | None) -> bool:
     """Whether the job's end fits that crash, and not one that it outlived."""
     if signal := reported or (code and struck(code) and code - 128):
         return signal == crash.signal

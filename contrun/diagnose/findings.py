@@ -62,7 +62,7 @@ def _thread(process: JobProcess, thread: Thread, processes: Sequence[JobProcess]
     about = process.name if process.rank is None else f"rank {process.rank}"
     yield f"{name} of pid {process.pid} ({about}): {doing}."
     if thread.native:
-        yield "In native code: " + " < ".join(_telling(thread.native))
+        yield "In native code: " + " < ".join(_abridged(thread.native))
     own = thread.own_frame
     depth = thread.frames.index(own) if own else min(len(thread.frames), _MOST)
     inside = thread.frames[:depth][::-1]
@@ -74,7 +74,7 @@ def _thread(process: JobProcess, thread: Thread, processes: Sequence[JobProcess]
         yield "Called from " + " < ".join(f"{place(one)} ({one.function})" for one in callers[:_MOST])
 
 
-def _telling(native: Sequence[str]) -> list[str]:
+def _abridged(native: Sequence[str]) -> list[str]:
     """Innermost first: the wait itself, then named functions outside the C library, and the entry."""
     first, *outer = [call for call in native if not call.startswith("?")] or native
     named = [call for call in outer if "(libc." not in call]

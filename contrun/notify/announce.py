@@ -74,7 +74,7 @@ def _announce(writer: Writer) -> None:
     for item in messages.of_run(state, run.live().get("last_advance")):
         if item.key in told or (in_sweep and item.kinds == ("success",)):
             continue
-        footer = "" if item.final and not in_sweep else _allowance(run, item.kinds[0], in_sweep)
+        footer = "" if item.final and not in_sweep else _rate_limit(run, item.kinds[0], in_sweep)
         if footer is None and item.standing:
             continue
         # Journalled first, as a message that is lost to a kill is better than one sent at each restart.
@@ -104,7 +104,7 @@ def _announce_sweep(run: Run, siblings: Sequence[str], withdrawable: bool) -> No
         _send(run, f"The sweep {run.record.name}", item, f"contrun ps {run.record.name}", withdrawable)
 
 
-def _allowance(run: Run, kind: str, in_sweep: bool) -> str | None:
+def _rate_limit(run: Run, kind: str, in_sweep: bool) -> str | None:
     """None if enough of this kind has gone out for now, else a remark for the message, perhaps empty."""
     if any(_claim(run, f"{kind}-{number}") for number in range(1, _BURST)):
         return ""
@@ -133,7 +133,7 @@ def _send(
     private, redact = run.private(), redactor(run)
     lines = [printable(redact(line))[:_LINE] for line in item.lines if line][:_LINES]
     lines += filter(None, (footer, f"On {host_name()}: {command}"))
-    letter = {
+    payload = {
         "run": run.id,
         "title": printable(redact(f"{subject} {item.title}"))[:_LINE],
         "body": "\n".join(line[0].upper() + line[1:] if line is lines[0] else line for line in lines if line),
@@ -147,4 +147,4 @@ def _send(
     assert sender.stdin
     # On stdin, as anyone can read a command line. It is far smaller than a pipe, so this can't block.
     with suppress(BrokenPipeError), sender.stdin:
-        sender.stdin.write(json.dumps(letter).encode())
+        sender.stdin.write(json.dumps(payload).encode())

@@ -82,23 +82,23 @@ def _is_soon_removed(folder: Path) -> bool:
 
 def main() -> None:
     signal.alarm(DEADLINE + 30)  # for whatever no other deadline covers, such as a stalled home folder
-    letter = json.load(sys.stdin)
+    payload = json.load(sys.stdin)
 
     def log(text: str) -> None:
-        print(f"{format_time(time.time())} {letter['run']} {'+'.join(letter['kinds'])}: {text}", flush=True)
+        print(f"{format_time(time.time())} {payload['run']} {'+'.join(payload['kinds'])}: {text}", flush=True)
 
     try:
-        settings = config.load(Path(letter["config"]))
+        settings = config.load(Path(payload["config"]))
     except ContrunError as error:
         log(error.message)
         settings = config.Config()
-    kinds = set(letter["kinds"])
+    kinds = set(payload["kinds"])
     if settings.notify_on is not None and kinds.isdisjoint(settings.notify_on):
         return
-    if letter["unless_removed"] and _is_soon_removed(Path(letter["unless_removed"])):
+    if payload["unless_removed"] and _is_soon_removed(Path(payload["unless_removed"])):
         return
     level = "failure" if "failure" in kinds else "success" if kinds == {"success"} else "warning"
-    urls = list(dict.fromkeys([*letter["urls"], *settings.notify]))
-    problems = deliver(urls, letter["title"], letter["body"], level, retry=True)
+    urls = list(dict.fromkeys([*payload["urls"], *settings.notify]))
+    problems = deliver(urls, payload["title"], payload["body"], level, retry=True)
     for url, problem in zip(map(config.disguise, urls), problems, strict=True):
         log(f"not sent to {url}: {problem}" if problem else f"sent to {url}")

@@ -9,7 +9,7 @@ from contrun.diagnose import summary as words
 from contrun.diagnose.explain import explain
 from contrun.diagnose.explanation import Explanation
 from contrun.diagnose.summary import Summary, summaries
-from contrun.report import accounting, incidents, plots, reproducing, trends
+from contrun.report import accounting, incidents, plots, provenance, trends
 from contrun.report.accounting import Use
 from contrun.report.markup import fill
 from contrun.repro.record import record_of
@@ -62,8 +62,8 @@ def _of_run(run: Run, now: float) -> str:
         events=events[-_LISTED_INCIDENTS:],
         unlisted=max(len(events) - _LISTED_INCIDENTS, 0),
         log=_log_tail(run, state),
-        record=reproducing.rows(record),
-        texts=list(reproducing.texts(record, redactor(run))),
+        record=provenance.rows(record),
+        texts=list(provenance.texts(record, redactor(run))),
         data={
             "times": times,
             "plots": curves,
@@ -187,7 +187,7 @@ def _of_sweep(runs: Sequence[Run], now: float) -> str:
         members=members,
         plotted=[one.id for one in plotted],
         words=words,
-        record=reproducing.rows(record),
-        texts=list(reproducing.texts(record, redactor(by_id[record.id]))),
+        record=provenance.rows(record),
+        texts=list(provenance.texts(record, redactor(by_id[record.id]))),
         data={"plots": plots.of_sweep(lines)},
     )

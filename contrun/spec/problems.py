@@ -29,11 +29,11 @@ class Problem:
 
     @property
     def summary(self) -> str:
-        return spelt_out(": ".join(part for part in (str(self.place), self.key, self.message) if part))
+        return escaped(": ".join(part for part in (str(self.place), self.key, self.message) if part))
 
     @property
     def advice(self) -> str:
-        return "\n".join(map(spelt_out, self.fix.split("\n")))
+        return "\n".join(map(escaped, self.fix.split("\n")))
 
     @property
     def warning(self) -> str:
@@ -47,7 +47,7 @@ class Mistake(ValueError):
     """A bad value, raised by code that doesn't know where the value stands."""
 
     def __init__(self, message: str, fix: str) -> None:
-        super().__init__(spelt_out(message))
+        super().__init__(escaped(message))
         self.message = message
         self.fix = fix
 
@@ -69,7 +69,7 @@ class SpecError(UsageError):
             super().__init__("\n".join([f"the spec has {count} problems", *map(str, self.problems)]))
 
 
-def spelt_out(text: str) -> str:
+def escaped(text: str) -> str:
     """The text with control and invisible characters spelt out, so that they show and do nothing."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 

@@ -52,7 +52,7 @@ def build_image(run: Run, build: Build, transcript: Transcript) -> str:
     context = read()
     keep_copy(context, run.submission_folder / kept_name(run.spec.build or build))
     tag = tags.tag_for(run.home, "build", context.key)
-    with tags.sole_maker(run.home, tag, transcript):
+    with tags.build_lock(run.home, tag, transcript):
         if image := tags.image_id(endpoint, tag):
             transcript.say(f"Using the image built earlier from {build.context}, which hasn't changed")
             return image

@@ -23,7 +23,7 @@ def prepare(run: Run, code: Path | None, out: BinaryIO) -> str:
     transcript = Transcript(out, redact)
     try:
         recorded = recorded_image.wanted(run)
-        image = recorded_image.bring_back(run, recorded, transcript) if recorded else None
+        image = recorded_image.recover(run, recorded, transcript) if recorded else None
         image = image or _make(run, code, recorded, transcript)
         tags.keep(run.home, endpoint, image)
     except APIError as error:

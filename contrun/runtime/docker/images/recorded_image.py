@@ -55,7 +55,7 @@ def kept_build(run: Run, build: Build) -> Build | None:
     return None
 
 
-def bring_back(run: Run, image: ImageFacts, transcript: Transcript) -> str | None:
+def recover(run: Run, image: ImageFacts, transcript: Transcript) -> str | None:
     """The image's id on this engine, after loading or pulling it if need be; None if it can't be had."""
     endpoint = run.record.engine
     if found := tags.image_id(endpoint, image.id):

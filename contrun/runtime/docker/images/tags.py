@@ -86,7 +86,7 @@ def release(endpoint: str | None, tag: str) -> None:
 
 
 @contextmanager
-def sole_maker(home: Home, tag: str, transcript: Transcript) -> Iterator[None]:
+def build_lock(home: Home, tag: str, transcript: Transcript) -> Iterator[None]:
     """Wait for any other preparer that is making the same image."""
     folder = home.lock_folder(tag.replace(":", "-"))
     lock = Lock.take(folder)

@@ -18,7 +18,7 @@ from contrun.base.records import from_data, to_data
 from contrun.code.select import CACHES
 from contrun.runtime.docker.images import tags
 from contrun.runtime.docker.images.build_context import file_hash
-from contrun.runtime.docker.setup.inputs import Given, given_to
+from contrun.runtime.docker.setup.inputs import Inputs, given_to
 from contrun.spec.model import WORK
 from contrun.store.durable import names_in, read_json, write_json
 from contrun.store.run import Run
@@ -31,7 +31,7 @@ _READS = "setup-reads.json"
 
 
 @dataclass(frozen=True)
-class Made:
+class CacheEntry:
     """What is known of one result."""
 
     paths: tuple[str, ...]  # the container's: what it read or listed
@@ -40,7 +40,7 @@ class Made:
 
 
 class SetupCache:
-    def __init__(self, run: Run, base_id: str, argv: Sequence[str], given: Given) -> None:
+    def __init__(self, run: Run, base_id: str, argv: Sequence[str], given: Inputs) -> None:
         self._run, self._given, self._began = run, given, time.time_ns()
         # A look for a name, or at a mode, leaves no trace. So those count for all of the code.
         outline = [(path, _outline(given.code / path)) for path in given.selected if given.code]
@@ -49,33 +49,33 @@ class SetupCache:
         self._fingerprints: dict[str, object] = {}
         self.name = tags.tag_for(run.home, "setup", self._key)  # for locks and containers; no image has it
 
-    def candidates(self) -> Iterator[tuple[str, Made]]:
+    def candidates(self) -> Iterator[tuple[str, CacheEntry]]:
         """The tags under which a result that still holds would be, newest first."""
         files = sorted((self._folder / name for name in names_in(self._folder)), key=os.path.getmtime)
         lists = dict.fromkeys(tuple(found["paths"]) for found in map(read_json, reversed(files)) if found)
         for paths in list(lists)[:_LISTS_TRIED]:
             digest = self._digest(paths)
             if found := read_json(self._file(digest)):
-                yield tags.tag_for(self._run.home, "setup", digest), from_data(Made, found)
+                yield tags.tag_for(self._run.home, "setup", digest), from_data(CacheEntry, found)
 
     def note(self, paths: Collection[str], unwatched: Sequence[str], sure: bool) -> str:
         """The tag for a new result. If its inputs are in doubt, it is one that no later run will ask for."""
         self._fingerprints.clear()
-        made = Made(tuple(sorted(paths)), self._env_digests(), tuple(unwatched))
-        digest = self._digest(made.paths)
+        entry = CacheEntry(tuple(sorted(paths)), self._env_digests(), tuple(unwatched))
+        digest = self._digest(entry.paths)
         if not sure or any(map(self._changed_meanwhile, paths)):
             return tags.tag_for(self._run.home, "setup", tags.digest(digest, self._began))
         self._folder.mkdir(parents=True, exist_ok=True)
-        write_json(self._file(digest), to_data(made), 0o600, sync=False)
+        write_json(self._file(digest), to_data(entry), 0o600, sync=False)
         return tags.tag_for(self._run.home, "setup", digest)
 
-    def doubts(self, made: Made) -> Iterator[str]:
+    def doubts(self, entry: CacheEntry) -> Iterator[str]:
         """What may have changed for this result without counting, so that it is never reused in silence."""
         now = self._env_digests()
-        if names := sorted(name for name in {*now, *made.env} if now.get(name) != made.env.get(name)):
+        if names := sorted(name for name in {*now, *entry.env} if now.get(name) != entry.env.get(name)):
             yield f"it ran with another {', '.join(names[:5])}, which nothing that it read names"
-        if made.unwatched:
-            yield f"contrun can't see all that it reads in {', '.join(made.unwatched)}"
+        if entry.unwatched:
+            yield f"contrun can't see all that it reads in {', '.join(entry.unwatched)}"
 
     def _file(self, digest: str) -> Path:
         return self._folder / f"{digest[:32]}.json"
@@ -118,7 +118,7 @@ class SetupCache:
         return False
 
 
-def named(variables: Mapping[str, str], setup: str, given: Given, paths: Iterable[str]) -> dict[str, str]:
+def named(variables: Mapping[str, str], setup: str, given: Inputs, paths: Iterable[str]) -> dict[str, str]:
     """The installers' settings among `variables`, and those that `setup` or one of these files names.
 
     Reading a variable leaves no trace, so this is a guess. `SetupCache.doubts` speaks of the others.
@@ -131,7 +131,7 @@ def named(variables: Mapping[str, str], setup: str, given: Given, paths: Iterabl
     return {name: variables[name] for name in sorted(names)}
 
 
-def _texts(given: Given, paths: Iterable[str]) -> Iterator[str]:
+def _texts(given: Inputs, paths: Iterable[str]) -> Iterator[str]:
     for found in filter(None, (given.on_host(path)[0] for path in paths)):
         with suppress(OSError):  # `setup` is root, and may read more than we can
             if stat.S_ISREG((status := found.lstat()).st_mode) and status.st_size <= _LARGEST_SCRIPT:

@@ -23,7 +23,7 @@ _MOST_MOUNTS = 200
 
 
 @dataclass(frozen=True)
-class Given:
+class Inputs:
     """`selected` and `extra` are relative to `code`, and a folder comes before what it holds."""
 
     code: Path | None
@@ -47,13 +47,13 @@ class Given:
         return self.code and self.code / os.path.relpath(path, WORK), False
 
 
-def given_to(run: Run, code: Path | None) -> Given:
+def given_to(run: Run, code: Path | None) -> Inputs:
     spec = run.spec
     covered = {inside for one in spec.volumes if (inside := folders.under_work(one.target))}
     if code is None or spec.code is None or "." in covered:
-        return Given(None, spec.volumes)
+        return Inputs(None, spec.volumes)
     if not spec.code.live:
-        return Given(code, spec.volumes, selected=list(_below(code, "", covered)))
+        return Inputs(code, spec.volumes, selected=list(_below(code, "", covered)))
     try:
         chosen = select(spec.code, [run.home.path], spec.volumes)
         parents, selected = chosen.folders, sorted([*chosen.folders, *chosen.files, *dict(chosen.links)])
@@ -69,7 +69,7 @@ def given_to(run: Run, code: Path | None) -> Given:
     ]
     extra, large = _small_ones(code, left_out, covered)
     mounted = [Volume(str(code / path), f"{WORK}/{path}", read_only=True) for path in large[:_MOST_MOUNTS]]
-    return Given(code, spec.volumes, True, selected, extra, mounted, large[_MOST_MOUNTS:])
+    return Inputs(code, spec.volumes, True, selected, extra, mounted, large[_MOST_MOUNTS:])
 
 
 def _below(top: Path, folder: str, covered: set[str]) -> Iterator[str]:

@@ -22,7 +22,7 @@ from contrun.runtime.docker.images.transcript import Transcript
 from contrun.runtime.docker.setup import access_times, script
 from contrun.runtime.docker.setup.cache import SetupCache, keep_reads, named
 from contrun.runtime.docker.setup.inotify import Watch
-from contrun.runtime.docker.setup.inputs import Given, given_to
+from contrun.runtime.docker.setup.inputs import Inputs, given_to
 from contrun.spec.model import WORK
 from contrun.store.run import Run
 
@@ -46,13 +46,13 @@ def set_up(run: Run, base_id: str, code: Path | None, transcript: Transcript) ->
     argv = script.argv(folders.workdir(spec, base.workdir), spec.setup or "")
     given = _reading(lambda: given_to(run, code))
     cache = _reading(lambda: SetupCache(run, base_id, argv, given))
-    with tags.sole_maker(run.home, cache.name, transcript):
-        for tag, made in _reading(lambda: list(cache.candidates())):
+    with tags.build_lock(run.home, cache.name, transcript):
+        for tag, entry in _reading(lambda: list(cache.candidates())):
             if found := tags.image_id(endpoint, tag):
                 transcript.say("Using the result of an earlier setup: same image, command and files")
-                for doubt in cache.doubts(made):
+                for doubt in cache.doubts(entry):
                     transcript.say(f"Note: {doubt}. If that matters, change `setup`, if only by a comment")
-                keep_reads(run, made.paths)
+                keep_reads(run, entry.paths)
                 return found
         transcript.say(f"Running setup: {(spec.setup or '').strip()}")
         with (
@@ -78,7 +78,7 @@ def _run_in(
     box: str,
     run: Run,
     argv: list[str],
-    given: Given,
+    given: Inputs,
     cache: SetupCache,
     transcript: Transcript,
 ) -> str:
@@ -112,7 +112,7 @@ def _run_in(
 
 
 @contextmanager
-def _container(api: "APIClient", run: Run, base_id: str, tag: str, given: Given) -> Iterator[str]:
+def _container(api: "APIClient", run: Run, base_id: str, tag: str, given: Inputs) -> Iterator[str]:
     """A container that lives only while this process holds its stdin, so a kill leaves none behind."""
     from docker.errors import APIError, NotFound
 
@@ -168,7 +168,7 @@ def _container(api: "APIClient", run: Run, base_id: str, tag: str, given: Given)
         remove()
 
 
-def _copy_in(api: "APIClient", box: str, run: Run, given: Given) -> list[str]:
+def _copy_in(api: "APIClient", box: str, run: Run, given: Inputs) -> list[str]:
     """Returns the files and folders of the copy, by the container's paths."""
     if given.code is None:
         return []

@@ -24,41 +24,41 @@ _REPORT = re.compile(
 
 
 @dataclass(frozen=True)
-class Death:
+class Crash:
     signal: Signals | None = None
     frames: tuple[Frame, ...] = ()  # of the thread that crashed, innermost first
     rank: int | None = None
     at: int | None = None  # where its dump stood among the other lines
 
 
-def without_dumps(lines: Sequence[str]) -> tuple[list[str], Death | None]:
+def without_dumps(lines: Sequence[str]) -> tuple[list[str], Crash | None]:
     """The lines that aren't the fault handler's, and the last crash that it reported."""
     kept: list[str] = []
-    death, wanted, crashed = None, False, False
+    crash, wanted, crashed = None, False, False
     for whole in filter(None, _SPLIT.sub(r"\2\n\1\3\n", "\n".join(lines)).split("\n")):
         line = split_rank(whole)[1]
         if fatal := _FATAL.match(line):
-            death = Death(_SIGNALS.get(fatal[1][0], Signals.SIGFPE), at=len(kept))
+            crash = Crash(_SIGNALS.get(fatal[1][0], Signals.SIGFPE), at=len(kept))
             crashed = False
-        elif death and (thread := _THREAD.search(line)):
+        elif crash and (thread := _THREAD.search(line)):
             # If a library's own thread crashed, none is current, and the main one comes last.
             wanted, crashed = not crashed, crashed or thread[1] != "Thread"
-            death = replace(death, frames=()) if wanted else death
-        elif death and (frame := _FRAME.search(line)):
-            death = replace(death, frames=(*death.frames, frame_of(frame))) if wanted else death
-        elif not (death and death.at == len(kept) and _REST.match(line)):
+            crash = replace(crash, frames=()) if wanted else crash
+        elif crash and (frame := _FRAME.search(line)):
+            crash = replace(crash, frames=(*crash.frames, frame_of(frame))) if wanted else crash
+        elif not (crash and crash.at == len(kept) and _REST.match(line)):
             kept.append(whole)
-    return kept, death
+    return kept, crash
 
 
-def reported(lines: Iterable[str]) -> Death | None:
+def reported(lines: Iterable[str]) -> Crash | None:
     """The rank that a launcher saw fail. Those that it then ended, or that lost their peer, come second."""
     found = []
     for match in _REPORT.finditer("\n".join(lines)):
         rank, how = filter(None, match.groups())
         number = how.replace("signal ", "-")
         signal = next((one for one in Signals if how == one.name or number == str(-one)), None)
-        found.append(Death(signal, rank=int(rank)))
+        found.append(Crash(signal, rank=int(rank)))
     failed = [
         one for one in reversed(found) if one.signal != Signals.SIGTERM
     ]  # torchrun's root cause is last
