@@ -2,9 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
+from contrun.errors import ContrunError
 from contrun.spec.textfile import MAX_BYTES, decode
 
 
@@ -24,13 +24,8 @@ class Ignores:
         """These rules and then the file's, which stands in the folder `base` of the tree."""
         from pathspec import GitIgnoreSpec
 
-        lines = []
-        if os.path.isfile(file):
-            # To git a pattern is bytes, so one that isn't UTF-8 must still match such a file name.
-            with open(file, "rb") as raw, suppress(UnicodeDecodeError):
-                lines = decode(raw.read(MAX_BYTES), "surrogateescape").split("\n")
         rules = []
-        for line in lines:
+        for line in _lines(file) if os.path.isfile(file) else ():
             line = re.sub(r"^(!?)\./", r"\1/", re.sub(r"(?<!\\)\s+$", "", line))
             try:
                 (pattern,) = GitIgnoreSpec.from_lines([line.removesuffix("/")]).patterns
@@ -50,3 +45,12 @@ class Ignores:
                 if match and not match.groupdict().get("ps_d"):
                     return rule.ignores
         return None
+
+
+def _lines(file: str) -> list[str]:
+    """To git a pattern is bytes, so one that isn't UTF-8 must still match such a file name."""
+    try:
+        with open(file, "rb") as raw:
+            return decode(raw.read(MAX_BYTES), "surrogateescape").split("\n")
+    except UnicodeDecodeError as error:
+        raise ContrunError(f"{file} is damaged {error.encoding.upper()} text", "save it as UTF-8") from None

@@ -98,7 +98,10 @@ def _load(
     notify = resolver.notify()
     check_rules(document, specs, findings)
     if not stored:
-        findings.warnings += examine_scripts(specs, base)
+        crlf, warnings = examine_scripts(specs, base)
+        findings.warnings += [*(one.warning for one in crlf), *warnings]
+        if problems:  # a refusal shows no warnings, and this one is likely to fail the next try
+            problems += crlf
     if problems:
         raise SpecError(problems)
     return Plan(tuple(specs), None, notify, tuple(dict.fromkeys(findings.warnings)))

@@ -35,8 +35,8 @@ _PYTHON_SETS = re.compile(
 )
 
 
-def examine_scripts(specs: Sequence[Spec], base: str) -> list[str]:
-    """The warnings, as far as they are found in time. `base` is the spec's folder."""
+def examine_scripts(specs: Sequence[Spec], base: str) -> tuple[list[Problem], list[str]]:
+    """The scripts with CRLF, and other warnings, as far as found in time. `base` is the spec's folder."""
     search = _Search()
 
     def examine() -> None:
@@ -46,7 +46,7 @@ def examine_scripts(specs: Sequence[Spec], base: str) -> list[str]:
 
     with suppress(NoAnswer):
         within(_SECONDS, "reading the job's scripts", examine)
-    return list(dict.fromkeys(search.warnings))[:_MAX_WARNINGS]
+    return search.crlf[:_MAX_WARNINGS], list(dict.fromkeys(search.warnings))[:_MAX_WARNINGS]
 
 
 def _left_behind(spec: Spec, base: str) -> Iterator[str]:
@@ -63,6 +63,7 @@ def _left_behind(spec: Spec, base: str) -> Iterator[str]:
 
 class _Search:
     def __init__(self) -> None:
+        self.crlf: list[Problem] = []
         self.warnings: list[str] = []
         self.tried: set[tuple[str, str]] = set()
         self.read: set[str] = set()
@@ -104,7 +105,7 @@ class _Search:
         if line := _bad_line_end(lines, bool(shell), script.how == "direct"):
             message = "has Windows line endings (CRLF), which break it on Linux"
             fix = f"run: sed -i 's/\\r$//' {shlex.quote(file)}"
-            self.warnings.append(Problem(Place(file, line), "", message, fix).warning)
+            self.crlf.append(Problem(Place(file, line), "", message, fix))
         if "CUDA_VISIBLE_DEVICES" in text:
             for number, written in enumerate(lines, 1):
                 if _sets_cards(written[:1000], bool(python)):

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from contrun.code.ignore import Ignores
+from contrun.errors import ContrunError
 from contrun.spec.textfile import BadText, read_text
 
 # Short texts are where a statistical detector goes wrong. Two of these are also valid HZ and UTF-7.
@@ -57,7 +58,7 @@ def test_anything_else_is_refused_at_its_line(read, data, said):
     [
         *(("\ufeffdonnées\r\n".encode(encoding), "données") for encoding in ENCODINGS),
         (b"donn\xe9es\r\n", os.fsdecode(b"donn\xe9es")),
-        (b"a\0b\ndata\n", "data"),
+        (b"ab\0\ndata\n", "data"),
         (b"data\n" + b"#" * (1 << 20), "data"),
     ],
     ids=lambda value: ascii(value)[:30],
@@ -65,3 +66,9 @@ def test_anything_else_is_refused_at_its_line(read, data, said):
 def test_an_ignore_file_is_read_as_leniently_as_git_reads_it(project, data, name):
     rules = Ignores().plus(str(project.write(".contrunignore", data)), "")
     assert (rules.verdict(name, False), rules.verdict("train.py", False)) == (True, None)
+
+
+def test_an_ignore_file_in_two_encodings_is_refused(project):
+    file = project.write(".contrunignore", "data\n".encode("utf-16") + b"logs\n")
+    with pytest.raises(ContrunError, match="damaged UTF-16"):
+        Ignores().plus(str(file), "")

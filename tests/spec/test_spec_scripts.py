@@ -150,3 +150,9 @@ def test_simple_commands_are_found_however_the_line_is_wrapped(command):
 def test_imports_are_read_from_python_2_as_well():
     text = "import os, torch.nn as nn\nprint 'import x'\n  from a import (b, c)\nfrom .. import d\n"
     assert list(imported_modules(text)) == ["os", "torch.nn", "a", "a.b", "a.c", "..d"]
+
+
+def test_a_spec_that_is_refused_anyway_is_told_of_crlf_too(project):
+    project.write("a.sh", b"ls\r\n")
+    unknown, crlf = project.problems("image: a\ncode: .\ncommand: bash a.sh\ngpu: 1")
+    assert unknown.key == "gpu" and "CRLF" in crlf.message
