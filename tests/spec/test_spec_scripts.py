@@ -149,7 +149,7 @@ def test_simple_commands_are_found_however_the_line_is_wrapped(command):
 
 def test_imports_are_read_from_python_2_as_well():
     text = "import os, torch.nn as nn\nprint 'import x'\n  from a import (b, c)\nfrom .. import d\n"
-    assert list(imported_modules(text)) == ["os", "torch.nn", "a", "a.b", "a.c", "..d"]
+    assert list(imported_modules(text)) == ["os", "torch.nn", "a", "a.b", "a.c", "..", "..d"]
 
 
 def test_a_spec_that_is_refused_anyway_is_told_of_crlf_too(project):
