@@ -5,19 +5,51 @@ from typing import TYPE_CHECKING, Any
 from contrun.base.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from contrun.api.calls.look import Listing
     from contrun.api.client import Client
     from contrun.api.info import AttemptInfo, CheckpointInfo, Progress, RunInfo
+    from contrun.api.results import (
+        Checkpoints,
+        Executed,
+        Garbage,
+        Metrics,
+        Preview,
+        Profile,
+        Removal,
+        Stacks,
+        Validation,
+    )
+    from contrun.api.start import Detached
+    from contrun.base.finding import Finding
+    from contrun.diagnose.explanation import Explanation
+    from contrun.diagnose.summary import Summary
     from contrun.errors import ContrunError, UsageError
+    from contrun.gpu.occupancy import Occupancy
+    from contrun.repro.compare import Difference
+    from contrun.spec.problems import SpecError
+    from contrun.spec.templates import Shipped
+    from contrun.store.outcome import CheckpointEntry
+    from contrun.watch.evidence import Evidence
 
+__all__ = [
+    "AttemptInfo", "CheckpointEntry", "CheckpointInfo", "Checkpoints", "Client", "ContrunError", "Detached",
+    "Difference", "Evidence", "Executed", "Explanation", "Finding", "Garbage", "Listing", "Metrics",
+    "Occupancy", "Preview", "Profile", "Progress", "Removal", "RunInfo", "Shipped", "SpecError", "Stacks",
+    "Summary", "UsageError", "Validation",
+]  # fmt: skip
 
-__all__ = ["AttemptInfo", "CheckpointInfo", "Client", "ContrunError", "Progress", "RunInfo", "UsageError"]
+_MODULES = (
+    "errors", "api.client", "api.calls.look", "api.info", "api.results", "base.finding", "store.outcome",
+    "spec.problems", "spec.templates", "diagnose.summary", "watch.evidence", "diagnose.explanation",
+    "gpu.occupancy", "api.start", "repro.compare",
+)  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    """Import the API on first use, so that each command pays only for what it needs."""
+    """Import the API on first use, the quickest modules first, so that a program pays for what it needs."""
     from importlib import import_module
 
     if name not in __all__:
         raise AttributeError(f"module 'contrun' has no attribute {name!r}")
-    module = "api.client" if name == "Client" else "errors" if name.endswith("Error") else "api.info"
-    return getattr(import_module(f"contrun.{module}"), name)
+    modules = (import_module(f"contrun.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

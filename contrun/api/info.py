@@ -71,6 +71,10 @@ class RunInfo:
     slurm_job: str | None
 
     @property
+    def label(self) -> str:
+        return f"{self.name} ({self.id})"
+
+    @property
     def finished(self) -> bool:
         return self.state in ("succeeded", "failed", "stopped")
 

@@ -50,12 +50,12 @@ def rerun(runs: Sequence[Run], say: Say, overrides: Sequence[str] = (), name: st
         try:
             started += start(first.home, plan, say, inherited)
         except Detached as detached:
-            raise Detached([*started, *detached.runs]) from None
+            raise Detached([run.id for run in started] + detached.ids) from None
     try:
         for text in _what_changed(runs[0], started[0]):
             say(text)
     except KeyboardInterrupt:
-        raise Detached(started) from None
+        raise Detached([run.id for run in started]) from None
     return started
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from contrun.api.logs import Preparation
 from contrun.api.submit import Inherited, submit
-from contrun.api.tracking import Tracker
+from contrun.api.tracking import Tracker, wait
 from contrun.diagnose.status import awaits_node, waiting_reason
 from contrun.errors import ContrunError
 from contrun.scheduler.registry import scheduler_for
@@ -23,8 +23,8 @@ Say = Callable[[str], None]
 class Detached(KeyboardInterrupt):
     """Ctrl-C came after the runs were stored, so they go on."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs = runs
+    def __init__(self, ids: list[str]) -> None:
+        self.ids = ids
 
 
 def start(home: Home, plan: Plan, say: Say, inherited: Inherited | None = None) -> list[Run]:
@@ -67,7 +67,7 @@ def _report(runs: Sequence[Run], say: Say, fresh: bool) -> None:
     try:
         standing = _await_start(runs, say, fresh)
     except KeyboardInterrupt:
-        raise Detached(runs) from None
+        raise Detached([run.id for run in runs]) from None
     for key, text in runs[0].state().warnings.items():
         if key not in known and not key.startswith("submission-") and key != "waiting":
             say(f"warning: {text}")
@@ -122,9 +122,10 @@ def _refuse(runs: Sequence[Run], state: RunState, fresh: bool) -> None:
         fix = advice[0].lower() + advice[1:].removesuffix(".")
     if fresh:
         from contrun.api.remove import remove
-        from contrun.api.stop import stop
+        from contrun.api.stop import request_stop
 
-        stop(runs)
+        request_stop(runs)
+        wait(runs)
         if not any(_ran(run, run.state()) for run in runs):
             remove(runs)
     raise ContrunError(message, fix or None)

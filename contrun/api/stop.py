@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from contrun.api.logs import ending_remark
 from contrun.api.tracking import wait
+from contrun.base.units import format_duration
 from contrun.scheduler.registry import scheduler_for
 from contrun.store import requests
 from contrun.store.run import Run
@@ -25,11 +27,18 @@ def request_stop(runs: Sequence[Run], grace: float | None = None) -> None:
         scheduler_for(on_cluster).cancel([run for run in active if run.on_cluster == on_cluster])
 
 
-def stop(
-    runs: Sequence[Run],
-    grace: float | None = None,
-    timeout: float | None = None,
-    watch: Callable[[Run, RunState], None] | None = None,
-) -> list[RunState]:
-    request_stop(runs, grace)
-    return wait(runs, timeout, watch)
+def await_stop(
+    runs: Sequence[Run], grace: float | None, timeout: float | None, say: Callable[[str], None]
+) -> None:
+    said = set()
+
+    def watch(run: Run, state: RunState) -> None:
+        allowed = format_duration(min(run.spec.stop.grace, float("inf") if grace is None else grace))
+        text = state.warnings.get("waiting") or ("" if state.state != "stopping" else state.reason)
+        text = f"it has up to {allowed} to save" if text == "stopped on request" else text
+        if text and text not in said:
+            said.add(text)
+            say(f"stopping {run.label}: {text}")
+
+    for run, state in zip(runs, wait(runs, timeout, watch), strict=True):
+        say(ending_remark(run, state))

@@ -48,11 +48,3 @@ def wait(
             time.sleep(0.05 if waited < 60 else 0.25)
         states.append(state)
     return states
-
-
-def exit_code(states: Sequence[RunState]) -> int:
-    """The job's exit code, or for a sweep the first that isn't 0. A run that failed never gives 0."""
-    for state in states:
-        if state.state != "succeeded" and (state.exit_code != 0 or state.state == "failed"):
-            return state.exit_code or 1
-    return 0

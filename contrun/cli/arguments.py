@@ -14,16 +14,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 def _complete_run(_context: click.Context, _parameter: click.Parameter, start: str) -> "list[CompletionItem]":
     from click.shell_completion import CompletionItem
 
-    from contrun.store.durable import names_in
-    from contrun.store.home import Home
+    from contrun.views.completion import run_names
 
-    home = Home()
-    run_ids = names_in(home.path / "runs") if start else home.active_ids()
-    return [CompletionItem(one) for one in (*home.names(), *run_ids) if one.startswith(start)]
+    return list(map(CompletionItem, run_names(start)))
 
 
 def run_argument(name: str = "run", required: bool = False, many: bool = False) -> Callable[[F], F]:
-    """RUN, with shell completion. Pass its value to `Home().find` or `find_one`."""
+    """RUN, with shell completion."""
     shown = ("RUN" if required else "[RUN]") + "..." if many else None
     return click.argument(
         name, required=required, nargs=-1 if many else 1, metavar=shown, shell_complete=_complete_run

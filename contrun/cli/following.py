@@ -4,42 +4,51 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from contrun.api import logs
-from contrun.api.tracking import exit_code
+from contrun.api.client import Client
 from contrun.cli.output import say
-from contrun.store.run import Run
+
+if TYPE_CHECKING:
+    from contrun import RunInfo
 
 
-def show_start(start: Callable[[], Sequence[Run]], follow: bool) -> None:
+def show_start(client: Client, start: "Callable[[], Sequence[RunInfo]]", follow: bool) -> None:
     """Call `start`, and print the ids. With `follow`, go on to show the output, and exit as the job did."""
     from contrun.api.start import Detached
 
     try:
-        runs = start()
+        ids = [run.id for run in start()]
     except Detached as detached:
-        click.echo("\n".join(run.id for run in detached.runs))
-        _detach(detached.runs)
-    click.echo("\n".join(run.id for run in runs))
+        click.echo("\n".join(detached.ids))
+        _detach(client, detached.ids)
+    click.echo("\n".join(ids))
     if follow:
-        state = runs[0].state()
-        since = state.attempts[state.reopened_after - 1].ended if state.reopened_after else None
-        show_output(list(runs), logs.Selection(follow=True, since=since))
-        sys.exit(exit_code([run.state() for run in runs]))
+        show_output(client, ids, client.stream(ids, follow=True, since_resume=True), follow)
+        sys.exit(exit_code(client.inspect(ids)))
 
 
-def show_output(runs: list[Run], selection: logs.Selection) -> None:
+def exit_code(runs: "Sequence[RunInfo]") -> int:
+    """The job's exit code, or for a sweep the first that isn't 0. A run that failed never gives 0."""
+    for run in runs:
+        if run.state != "succeeded" and (run.exit_code != 0 or run.state == "failed"):
+            return run.exit_code or 1
+    return 0
+
+
+def show_output(client: Client, ids: list[str], pieces: Iterator[bytes | str | None], follow: bool) -> None:
     """The job's bytes go to stdout untouched, and contrun's remarks to stderr."""
+    from contrun.api.logs import POLL
+
     closed, mid_line = select.poll(), False
     closed.register(sys.stdout.fileno(), 0)
     try:
-        for piece in logs.read_all(runs, selection):
+        for piece in pieces:
             if piece is None:
-                if closed.poll(logs.POLL * 1000):
+                if closed.poll(POLL * 1000):
                     raise BrokenPipeError
             elif isinstance(piece, str):
                 say(("\n" if mid_line and sys.stderr.isatty() else "") + f"contrun: {piece}")
@@ -48,9 +57,9 @@ def show_output(runs: list[Run], selection: logs.Selection) -> None:
                 _write(piece)
                 mid_line = not piece.endswith(b"\n")
     except BrokenPipeError:  # as after `| head`
-        sys.exit(128 + signal.SIGPIPE if selection.follow else 0)
+        sys.exit(128 + signal.SIGPIPE if follow else 0)
     except KeyboardInterrupt:
-        _detach(runs)
+        _detach(client, ids)
 
 
 def _write(data: bytes) -> None:
@@ -62,8 +71,9 @@ def _write(data: bytes) -> None:
             select.select([], [sys.stdout.fileno()], [])
 
 
-def _detach(runs: Sequence[Run]) -> NoReturn:
-    name = runs[0].id if len(runs) == 1 else runs[0].record.name
-    if not all(run.state().finished for run in runs):
+def _detach(client: Client, ids: list[str]) -> NoReturn:
+    runs = client.inspect(ids)
+    name = runs[0].id if len(runs) == 1 else runs[0].name
+    if not all(run.finished for run in runs):
         say(f"\ndetached; the run goes on. See `contrun logs -f {name}`, or `contrun stop {name}`")
     sys.exit(128 + signal.SIGINT)

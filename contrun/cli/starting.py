@@ -1,41 +1,29 @@
-"""What `up` and `run` share, once they have a plan."""
+"""What `up` and `run` share, once they have a spec."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import click
 
-from contrun.scheduler.local.spawn import start_dispatcher
-from contrun.store.home import Home
-
-if TYPE_CHECKING:
-    from contrun.spec.model import Plan
-
-
-def warm_up(home: Home) -> None:
-    """Start the dispatcher and a supervisor now, so that their imports overlap with reading the spec."""
-    home.create()
-    start_dispatcher(home, submitting=True)
+from contrun.api.calls.start import Document
+from contrun.api.client import Client
+from contrun.cli.following import show_start
+from contrun.cli.output import print_json
 
 
-def start_plan(home: Home, plan: "Plan", follow: bool, slurm: bool, dry_run: bool) -> None:
-    from contrun.cli.output import print_json, say, warn
-    from contrun.spec.model import Slurm
-
-    if slurm:
-        plan = replace(plan, specs=tuple(replace(spec, slurm=spec.slurm or Slurm()) for spec in plan.specs))
-    if dry_run:
-        from contrun.api.preview import preview, script_preview
-
-        if script := script_preview(home, plan):
-            click.echo(script, nl=False)
-            return
-        requests, warnings = preview(home, plan)
-        for text in warnings:
-            warn(text)
-        print_json(requests[0] if len(requests) == 1 else requests)
+def start_spec(
+    client: Client,
+    spec: Document,
+    name: str | None,
+    overrides: Sequence[str],
+    follow: bool,
+    slurm: bool,
+    dry_run: bool,
+) -> None:
+    if not dry_run:
+        show_start(client, lambda: client.submit(spec, name=name, overrides=overrides, slurm=slurm), follow)
         return
-    from contrun.api.start import start
-    from contrun.cli.following import show_start
-
-    show_start(lambda: start(home, plan, say), follow)
+    found = client.preview(spec, name=name, overrides=overrides, slurm=slurm)
+    if found.script:
+        click.echo(found.script, nl=False)
+    else:
+        print_json(found.attempts[0] if len(found.attempts) == 1 else found.attempts)

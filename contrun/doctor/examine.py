@@ -53,20 +53,20 @@ class _Check:
         return [*self._found, failure]
 
 
-def examine(seconds: float, image: str | None = None) -> list[Finding]:
+def examine(home: Callable[[], Home], seconds: float, image: str | None = None) -> list[Finding]:
     """`seconds` is the deadline of each single question to the engine, the driver or a disk."""
     reading = Background("NVML", lambda: probe.read(seconds))
     reached = Background("the Docker engine", lambda: docker.reach(seconds))
-    # Each makes its own Home, since even finding the state folder can hang.
+    # Each asks for the home itself, since even finding the state folder can hang.
     checks = [
         _Check("engine", seconds * 2 + 1, lambda: _engine(reached.result(None))),
         _Check("driver", seconds * 2 + 1, lambda: _driver(reading.result(None))),
         _Check("logout", seconds, account.at_logout),
-        _Check("reboot", seconds, lambda: account.at_reboot(Home())),
+        _Check("reboot", seconds, lambda: account.at_reboot(home())),
         _Check("stacks", seconds, stacks),
-        _Check("disk", seconds, lambda: disks.state_folder(Home())),
+        _Check("disk", seconds, lambda: disks.state_folder(home())),
         _Check("leases", seconds, lambda: disks.lease_folder(default_folder())),
-        _Check("trial", seconds * 4, lambda: _trial(reached.result(None), reading, seconds, image)),
+        _Check("trial", seconds * 4, lambda: _trial(home, reached.result(None), reading, seconds, image)),
     ]
     found = [finding for check in checks for finding in check.findings()]
     return sorted(found, key=lambda finding: _ORDER.index(finding.check))
@@ -92,7 +92,11 @@ def _driver(reading: Reading) -> Iterator[Finding]:
 
 
 def _trial(
-    engine: docker.Engine | Finding, reading: Background[Reading], seconds: float, image: str | None
+    home: Callable[[], Home],
+    engine: docker.Engine | Finding,
+    reading: Background[Reading],
+    seconds: float,
+    image: str | None,
 ) -> Iterator[Finding]:
     if isinstance(engine, Finding):
         yield Finding("trial", "note", "no container was tried", "mend the engine first")
@@ -101,4 +105,4 @@ def _trial(
     if cards:
         yield trial.reload_trap(engine, toolkit)
     usable = (card for card in cards if card.identified and not (card.lost or card.unresponsive or card.mig))
-    yield from trial.Trial(Home(), engine, seconds).findings(image, next(usable, None), toolkit)
+    yield from trial.Trial(home(), engine, seconds).findings(image, next(usable, None), toolkit)

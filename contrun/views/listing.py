@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import click
 
-from contrun.diagnose.summary import COLOURS, FIGURES, NOTHING, Summary, by_loss, census, figures
+from contrun.diagnose.summary import COLOURS, FIGURES, NOTHING, Summary, age_text, by_loss, census, figures
 
 _SWEEP_ROWS = 12
 _SHORT_ID = 6
@@ -174,4 +174,19 @@ def _wrap(text: str, width: int | None, indent: str) -> list[str]:
         max_lines=_NOTE_LINES,
         placeholder=" ...",
         break_on_hyphens=False,
+    )
+
+
+def none_active(runs: Sequence[Summary], now: float) -> str:
+    """What to say under an empty table, given the runs of the newest submission."""
+    if not runs:
+        return "There are no runs yet. Start one with `contrun up SPEC`."
+    last = max(runs, key=lambda one: one.since or 0)
+    ago = f"{age_text(last.since, now)} ago"
+    if len(runs) > 1:
+        ending = f"the sweep {last.name}, ended {ago} with {census(runs)}"
+    else:
+        ending = f"{last.name} ({last.id}), {last.state} {ago}" + (f": {last.reason}" if last.reason else "")
+    return (
+        f"No run is active. The newest, {ending}\n`contrun why` explains it, and `contrun ps -a` lists all."
     )

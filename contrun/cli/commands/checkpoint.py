@@ -1,5 +1,6 @@
 import click
 
+from contrun.api.client import Client
 from contrun.cli.arguments import run_argument
 from contrun.cli.output import say, warn
 from contrun.errors import ContrunError
@@ -17,28 +18,15 @@ def command(run: str) -> None:
     Example:
       contrun checkpoint dereverb
     """
-    from contrun.api import open_home
-    from contrun.base.units import format_size
-    from contrun.checkpoint.capture.on_demand import checkpoint_now
-    from contrun.checkpoint.storage import listing
-
-    runs, refused = open_home().find(run), 0
+    client = Client(say=say)
+    runs, refused = client.inspect(run), 0
     for one in runs:
         try:
-            entry, new = checkpoint_now(one, say)
+            click.echo(client.checkpoint(one).id)
         except ContrunError as error:
             if len(runs) == 1:
                 raise
             refused += 1
             warn(f"{one.label}: {error}")
-            continue
-        facts = "; ".join([format_size(entry.size), *listing.notes(entry)])
-        say(
-            f"{one.label}: "
-            + (f"took {entry.id} ({facts})" if new else f"nothing has changed since {entry.id}")
-        )
-        for text in listing.warnings(one.state()):
-            warn(text)
-        click.echo(entry.id)
     if refused:
         raise ContrunError(f"{refused} of {len(runs)} runs got no checkpoint")

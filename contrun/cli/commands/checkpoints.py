@@ -1,11 +1,10 @@
-import time
-
 import click
 
-from contrun.base.text import table
+from contrun.api.client import Client
 from contrun.cli.arguments import json_option, run_argument
-from contrun.cli.output import print_json, say, warn
+from contrun.cli.output import say, warn
 from contrun.errors import ContrunError
+from contrun.views import text
 
 
 @click.command()
@@ -19,23 +18,16 @@ def command(run: str | None, as_json: bool, verify: bool) -> None:
     Example:
       contrun checkpoints dereverb --verify
     """
-    from contrun.api import open_home
-    from contrun.checkpoint.storage import listing
-
-    found = open_home().find_one(run)
-    state = found.state()
-    if as_json:
-        print_json([listing.as_json(entry) for entry in state.checkpoints])
-    elif state.checkpoints:
-        rows = [listing.row(entry, time.time()) for entry in state.checkpoints]
-        click.echo("\n".join(table(listing.HEADER, rows)))
+    client = Client()
+    one = client.inspect_one(run)
+    found = client.checkpoints(one)
+    if as_json or found.entries:
+        click.echo(text.checkpoints(found.entries, as_json))
     else:
-        say(f"{found.label} has no checkpoints: {listing.why_none(found.spec, state)}")
-    for text in listing.warnings(state):
-        warn(text)
-    if verify and state.checkpoints:
-        from contrun.checkpoint.storage.verify import problems
-
-        if damage := problems(found, state.checkpoints):
+        say(f"{one.label} has no checkpoints: {found.why_none}")
+    for warning in found.warnings:
+        warn(warning)
+    if verify and found.entries:
+        if damage := client.verify_checkpoints(one):
             raise ContrunError("; ".join(damage), "a resume passes over a damaged checkpoint by itself")
         say("every checkpoint is whole")

@@ -2,6 +2,7 @@ from itertools import groupby
 
 import click
 
+from contrun.api.client import Client
 from contrun.base.text import printable
 from contrun.cli.arguments import json_option, run_argument
 from contrun.cli.output import colour_allowed, print_json, say
@@ -23,21 +24,9 @@ def command(a: str, b: str, brief: bool, as_json: bool) -> None:
     Example:
       contrun diff c41f dereverb
     """
-    from contrun.api import open_home
-    from contrun.repro.compare import Difference, compare
-    from contrun.store.redact import redactor
-
-    home = open_home()
-    old, new = home.find_one(a), home.find_one(b)
-    first, second = redactor(old), redactor(new)
-
-    def clean(text: str | None) -> str | None:
-        return text and first(second(text))
-
-    found = [
-        Difference(one.section, one.key, clean(one.a), clean(one.b), "" if brief else clean(one.patch) or "")
-        for one in compare(old, new)
-    ]
+    client = Client()
+    old, new = client.inspect_one(a), client.inspect_one(b)
+    found = client.diff(old, new, brief=brief)
     if as_json:
         print_json({"a": old.id, "b": new.id, "differences": [vars(one) for one in found]})
         return

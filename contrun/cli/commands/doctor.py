@@ -4,6 +4,7 @@ import textwrap
 
 import click
 
+from contrun.api.client import Client
 from contrun.base.text import printable
 from contrun.cli.arguments import json_option, parse_duration_option
 from contrun.cli.output import colour_allowed, print_json
@@ -33,11 +34,9 @@ def command(image: str | None, timeout: float, as_json: bool) -> None:
     Example:
       contrun doctor
     """
-    from contrun.doctor.examine import examine
-
     if timeout < 1:
         raise click.BadParameter("give it 1s at least", param_hint="--timeout")
-    findings = examine(timeout, image)
+    findings = Client(revive=False).doctor(timeout=timeout, image=image)
     problems = sum(one.level == "problem" for one in findings)
     if as_json:
         print_json({"ok": not problems, "findings": [vars(one) for one in findings]})

@@ -2,10 +2,8 @@ import sys
 
 import click
 
-from contrun.api import open_home
-from contrun.base.machine import host_name
+from contrun.api.client import Client
 from contrun.cli.arguments import run_argument
-from contrun.errors import ContrunError
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -20,15 +18,4 @@ def command(run: str, argv: tuple[str, ...]) -> None:
     Example:
       contrun exec train -- nvidia-smi
     """
-    from contrun.runtime.registry import job_of
-
-    found = open_home().find_one(run)
-    state = found.state()
-    attempt = state.running_attempt
-    if attempt is None:
-        raise ContrunError(f"{found.label} is {state.state}, not running", f"its files are in {found.work}")
-    if attempt.host != host_name():
-        raise ContrunError(
-            f"{found.label} runs on {attempt.host}", "log in there, and run this command again"
-        )
-    sys.exit(job_of(found, attempt).attach(argv[1:] if argv[:1] == ("--",) else argv))
+    sys.exit(Client().attach(run, argv[1:] if argv[:1] == ("--",) else argv))

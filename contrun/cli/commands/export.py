@@ -1,9 +1,8 @@
 import sys
-from pathlib import Path
 
 import click
 
-from contrun.base.units import format_size
+from contrun.api.client import Client
 from contrun.cli.arguments import run_argument
 from contrun.cli.output import say
 from contrun.errors import UsageError
@@ -27,20 +26,9 @@ def command(
     Example:
       contrun export dereverb -o dereverb.tar.gz --with-image
     """
-    from contrun.api import open_home
-    from contrun.repro.export import Wishes, export
-    from contrun.store.durable import replacing
-
-    found = open_home().find_one(run)
-    path = Path(output or f"{found.record.name}-{found.id}.tar.gz")
-    wishes = Wishes(with_image, not no_checkpoint, compress=path.suffix != ".tar", keep=keep)
-    if output == "-":
-        if sys.stdout.isatty():
-            raise UsageError("an archive can't be shown on a terminal", "pipe it, or name a file with -o")
-        export(found, sys.stdout.buffer, found.home.path / "cache", wishes, say)
-        return
-    if (path.exists() and not path.is_file()) or not path.parent.is_dir():
-        raise UsageError(f"can't write {path}", "name a file in a folder that exists, such as run.tar.gz")
-    with replacing(path) as file:
-        *most, last = export(found, file, path.parent.absolute(), wishes, say)
-    say(f"Wrote {path} ({format_size(path.stat().st_size)}): {', '.join(most)} and {last} of {found.label}")
+    client = Client(say=say)
+    found = client.inspect_one(run)
+    if output == "-" and sys.stdout.isatty():
+        raise UsageError("an archive can't be shown on a terminal", "pipe it, or name a file with -o")
+    to = sys.stdout.buffer if output == "-" else output
+    client.export(found, to, with_image=with_image, with_checkpoint=not no_checkpoint, keep=keep)

@@ -1,9 +1,10 @@
 import click
 
+from contrun.api.client import Client
 from contrun.base.text import table
+from contrun.base.units import format_size
 from contrun.cli.arguments import yes_option
-from contrun.cli.output import confirm, say, warn
-from contrun.errors import ContrunError, UsageError
+from contrun.cli.output import confirm, say
 
 
 @click.command()
@@ -29,32 +30,12 @@ def command(yes: bool, dry_run: bool, keep: int | None, container_files: bool, b
     Example:
       contrun gc --keep 1
     """
-    from contrun.api import open_home
-    from contrun.base.units import format_size
-    from contrun.checkpoint.storage import garbage, only_copies
-
-    home = open_home()
-    if keep and (container_files or backups):
-        raise UsageError("--keep is about checkpoints", "run `contrun gc --keep N` by itself")
-    found = [*(only_copies.in_containers(home, warn) if container_files else ())]
-    found += only_copies.in_backups(home) if backups else ()
-    if not (container_files or backups):
-        found = garbage.find(home, keep, warn)
+    client = Client(say=say)
+    found = client.garbage(keep=keep, container_files=container_files, backups=backups)
     if not found:
         say("there is nothing to free; `contrun rm RUN` deletes a run with its results")
         return
     click.echo("\n".join(table(("SIZE", "WHAT"), [(format_size(one.size), one.what) for one in found])))
-    if dry_run:
-        return
-    confirm(f"Delete these, and free {format_size(sum(one.size for one in found))}?", yes)
-    freed, failed = 0, 0
-    for one in found:
-        try:
-            one.delete()
-            freed += one.size
-        except (ContrunError, OSError) as error:
-            failed += 1
-            warn(f"{one.what} stays: {error}")
-    say(f"freed {format_size(freed)}")
-    if failed:
-        raise ContrunError(f"{failed} of {len(found)} could not be deleted")
+    if not dry_run:
+        confirm(f"Delete these, and free {format_size(sum(one.size for one in found))}?", yes)
+        client.gc(found)

@@ -1,7 +1,8 @@
 import click
 
-from contrun.base.text import table
-from contrun.cli import output
+from contrun.api.client import Client
+from contrun.cli.output import say
+from contrun.views import text
 
 
 @click.group("gpus", invoke_without_command=True)
@@ -18,17 +19,11 @@ def command(context: click.Context, as_json: bool) -> None:
     """
     if context.invoked_subcommand:
         return
-    from contrun.gpu import inventory
-
-    cards = inventory.look()
-    if as_json:
-        output.print_json([inventory.describe(card) for card in cards])
-    elif not cards:
-        output.say("the NVIDIA driver lists no GPU")
+    cards = Client(revive=False).gpus()
+    if as_json or cards:
+        click.echo(text.gpus(cards, as_json))
     else:
-        notes = inventory.notes(cards)
-        lines = table(inventory.HEADER, inventory.rows(cards))
-        click.echo("\n".join([*lines, "", *notes] if notes else lines))
+        say("the NVIDIA driver lists no GPU")
 
 
 @command.command()
@@ -43,9 +38,7 @@ def quarantine(gpu: str, reason: str) -> None:
     Example:
       contrun gpus quarantine 2 --reason "fan rattles"
     """
-    from contrun.gpu import inventory
-
-    output.say("\n".join(inventory.quarantine(gpu, reason[:500] or "by hand")))
+    Client(say=say, revive=False).quarantine_gpu(gpu, reason)
 
 
 @command.command()
@@ -59,6 +52,4 @@ def release(gpu: str) -> None:
     Example:
       contrun gpus release 2
     """
-    from contrun.gpu import inventory
-
-    output.say("\n".join(inventory.release(gpu)))
+    Client(say=say, revive=False).release_gpu(gpu)

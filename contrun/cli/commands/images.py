@@ -1,5 +1,6 @@
 import click
 
+from contrun.api.client import Client
 from contrun.base.text import table
 from contrun.cli.arguments import json_option
 from contrun.cli.output import print_json, say
@@ -17,10 +18,9 @@ def command(as_json: bool) -> None:
       contrun images
       contrun init --template tf1.4-gpu
     """
-    from contrun.spec.templates import SHIPPED
-
+    shipped = Client(revive=False).images()
     if as_json:
-        print_json([{**vars(one), "base": one.base, "path": str(one.folder)} for one in SHIPPED])
+        print_json([{**vars(one), "base": one.base, "path": str(one.folder)} for one in shipped])
         return
     rows = [
         (
@@ -31,7 +31,7 @@ def command(as_json: bool) -> None:
             one.base,
             "on a stand-in base" if one.tested else "no",
         )
-        for one in SHIPPED
+        for one in shipped
     ]
     click.echo("\n".join(table(("NAME", "HOLDS", "CUDA", "CARDS", "BASE", "TESTED"), rows)))
     say("\n`contrun init --template NAME` copies one into this folder, with a spec that uses it.")

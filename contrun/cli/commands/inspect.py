@@ -1,7 +1,6 @@
 import click
 
-from contrun.api import open_home
-from contrun.api.info import describe
+from contrun.api.client import Client
 from contrun.base.records import to_data
 from contrun.cli.arguments import run_argument
 from contrun.cli.output import print_json
@@ -19,5 +18,6 @@ def command(run: str | None) -> None:
     Example:
       contrun inspect train
     """
-    runs = describe(open_home().find(run))
+    client = Client()
+    runs = client.inspect(client.ids(run))
     print_json(to_data(runs[0] if len(runs) == 1 else runs))

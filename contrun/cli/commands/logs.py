@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import click
 
-from contrun.api import logs, open_home
+from contrun.api.client import Client
 from contrun.base.units import parse_duration
 from contrun.cli.arguments import run_argument
 from contrun.cli.following import show_output
@@ -47,4 +47,7 @@ def command(
     Example:
       contrun logs -f -n 20 train
     """
-    show_output(open_home().find(run), logs.Selection(follow, tail, since, attempt, timestamps))
+    client = Client()
+    ids = client.ids(run)
+    pieces = client.stream(ids, follow=follow, tail=tail, attempt=attempt, since=since, timestamps=timestamps)
+    show_output(client, ids, pieces, follow)

@@ -5,9 +5,9 @@ import time
 
 import click
 
+from contrun.api.client import Client
 from contrun.cli.arguments import parse_duration_option, run_argument
 from contrun.cli.output import say
-from contrun.errors import UsageError
 
 
 @click.command()
@@ -24,26 +24,17 @@ def command(run: str | None, as_json: bool, attempt: int | None, since: float | 
     Example:
       contrun metrics dereverb > dereverb.csv
     """
-    from contrun.api import open_home
-    from contrun.report import metrics
-
-    runs = open_home().find(run)
-    if attempt and all(len(one.state().attempts) < attempt for one in runs):
-        name = runs[0].record.name
-        raise UsageError(f"{name} has no attempt {attempt}", f"`contrun ps {name}` counts them under TRY")
-    columns, start = metrics.columns(runs), 0 if since is None else time.time() - since
+    found = Client().metrics(run, attempt=attempt, since=0 if since is None else time.time() - since)
     table = csv.writer(sys.stdout, lineterminator="\n")
     if not as_json:
-        table.writerow(columns)
+        table.writerow(found.columns)
     count = 0
-    for count, row in enumerate((row for one in runs for row in metrics.rows(one, attempt, start)), 1):
-        values = [row.get(column) for column in columns]
+    for count, row in enumerate(found.rows, 1):
         if as_json:
-            sys.stdout.write(
-                ("[\n" if count == 1 else ",\n") + json.dumps(dict(zip(columns, values, strict=True)))
-            )
+            sample = dict(zip(found.columns, row, strict=True))
+            sys.stdout.write(("[\n" if count == 1 else ",\n") + json.dumps(sample))
         else:
-            table.writerow(values)
+            table.writerow(row)
     if as_json:
         sys.stdout.write("\n]\n" if count else "[]\n")
     sys.stdout.flush()

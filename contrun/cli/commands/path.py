@@ -1,6 +1,6 @@
 import click
 
-from contrun.api import open_home
+from contrun.api.client import Client
 from contrun.cli.arguments import run_argument
 
 
@@ -13,5 +13,6 @@ def command(run: str | None) -> None:
     Example:
       ls "$(contrun path train)"
     """
-    for one in open_home().find(run):
-        click.echo(one.work)
+    client = Client()
+    for folder in client.path(client.ids(run)):
+        click.echo(folder)

@@ -1,10 +1,11 @@
-import time
 from pathlib import Path
 
 import click
 
+from contrun.api.client import Client
 from contrun.cli.arguments import run_argument
 from contrun.cli.output import say
+from contrun.views.saving import check_target, save
 
 
 @click.command()
@@ -25,14 +26,11 @@ def command(run: str | None, output: Path | None) -> None:
     Example:
       contrun report dereverb -o dereverb.html
     """
-    from contrun.api import open_home
-    from contrun.report.page import report
-    from contrun.report.saving import check_target, save
-
-    runs = open_home().find(run)
-    record = runs[0].record
-    output = output or Path(f"{record.name}-{record.id if len(runs) == 1 else record.submission}.html")
+    client = Client()
+    ids = client.ids(run)
+    first = client.inspect_one(ids[0])
+    output = output or Path(f"{first.name}-{first.id if len(ids) == 1 else first.submission}.html")
     check_target(output)
-    save(output, report(runs, time.time()))
+    save(output, client.report(ids))
     if str(output) != "-":
         say(f"Wrote {output}")

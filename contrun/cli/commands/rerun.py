@@ -1,6 +1,9 @@
 import click
 
+from contrun.api.client import Client
 from contrun.cli.arguments import run_argument, set_option
+from contrun.cli.following import show_start
+from contrun.cli.output import say
 
 
 @click.command()
@@ -18,10 +21,5 @@ def command(run: str, follow: bool, name: str | None, overrides: tuple[str, ...]
     Example:
       contrun rerun dereverb --set env.SEED=2
     """
-    from contrun.api import open_home
-    from contrun.api.rerun import rerun
-    from contrun.cli.following import show_start
-    from contrun.cli.output import say
-
-    runs = open_home().find(run)
-    show_start(lambda: rerun(runs, say, overrides, name), follow)
+    client = Client(say=say)
+    show_start(client, lambda: client.rerun(run, name=name, overrides=overrides), follow)

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import click
 
+from contrun.api.client import Client
 from contrun.cli.arguments import run_argument
-from contrun.cli.output import say, warn
+from contrun.cli.output import say
 
 
 @click.command()
@@ -22,13 +23,4 @@ def command(run: str, checkpoint: str, folder: Path) -> None:
     Example:
       contrun restore dereverb c3 --to ./evaluate
     """
-    from contrun.api import open_home
-    from contrun.checkpoint.storage import catalog
-    from contrun.checkpoint.storage.extract import copy_out
-
-    found = open_home().find_one(run)
-    entry = catalog.find(found, found.state(), checkpoint)
-    count = copy_out(found, entry, folder.expanduser().absolute())
-    say(f"copied {count} file{'' if count == 1 else 's'} of {entry.id} to {folder}")
-    if bad := entry.detail.get("bad"):
-        warn(f"the run passes {entry.id} over: {bad}")
+    Client(say=say).restore(run, checkpoint, folder)

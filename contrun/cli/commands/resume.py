@@ -1,7 +1,6 @@
 import click
 
-from contrun.api import open_home
-from contrun.api.start import start_again
+from contrun.api.client import Client
 from contrun.cli.arguments import run_argument, set_option
 from contrun.cli.following import show_start
 from contrun.cli.output import say
@@ -26,12 +25,13 @@ def command(
     Example:
       contrun resume train --code --set resources.memory=32GB
     """
-    runs = open_home().find(run)
-    if dry_run:
-        from contrun.api.resume import moves_for
-
-        if checkpoint is None:
-            raise UsageError("--dry-run shows what --from would move", "add --from CHECKPOINT")
-        click.echo("\n".join(text for one in runs for text in moves_for(one, checkpoint)))
-        return
-    show_start(lambda: start_again(runs, say, checkpoint, code, overrides), follow)
+    client = Client(say=say)
+    ids = client.ids(run)
+    if not dry_run:
+        show_start(
+            client, lambda: client.resume(ids, checkpoint=checkpoint, code=code, overrides=overrides), follow
+        )
+    elif checkpoint is None:
+        raise UsageError("--dry-run shows what --from would move", "add --from CHECKPOINT")
+    else:
+        click.echo("\n".join(client.preview_resume(ids, checkpoint)))

@@ -1,7 +1,6 @@
 import click
 
-from contrun.api import open_home
-from contrun.api.remove import refuse_in_use, remove, results
+from contrun.api.client import Client
 from contrun.cli.arguments import run_argument, yes_option
 from contrun.cli.output import confirm, say
 
@@ -18,11 +17,11 @@ def command(references: tuple[str, ...], yes: bool) -> None:
     Example:
       contrun rm train
     """
-    runs = open_home().find_all(references)
-    refuse_in_use(runs)
+    client = Client()
+    runs = client.preview_remove(references)
     for run in runs:
-        lost = results(run)
-        say("\n  ".join([f"{run.label} takes with it:" if lost else f"{run.label} has no results", *lost]))
+        title = f"{run.label} takes with it:" if run.results else f"{run.label} has no results"
+        say("\n  ".join([title, *run.results]))
     confirm("Delete this run?" if len(runs) == 1 else f"Delete these {len(runs)} runs?", yes)
-    remove(runs)
+    client.remove([run.id for run in runs])
     click.echo("\n".join(run.id for run in runs))

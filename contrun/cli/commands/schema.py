@@ -1,5 +1,6 @@
 import click
 
+from contrun.api.client import Client
 from contrun.cli.output import print_json
 
 
@@ -13,6 +14,4 @@ def command() -> None:
     Example:
       contrun schema > contrun.schema.json
     """
-    from contrun.spec.json_schema import json_schema
-
-    print_json(json_schema())
+    print_json(Client(revive=False).schema())

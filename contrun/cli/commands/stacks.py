@@ -1,8 +1,10 @@
-"""contrun stacks"""
-
 import click
 
+from contrun.api.client import Client
+from contrun.base.units import format_time
 from contrun.cli.arguments import json_option, run_argument
+from contrun.cli.output import say
+from contrun.views import text
 
 
 @click.command("stacks")
@@ -22,17 +24,8 @@ def command(run: str | None, attempt: int | None, native: bool, as_json: bool) -
     Example:
       contrun stacks dereverb
     """
-    from contrun.api import open_home
-    from contrun.base.records import to_data
-    from contrun.base.units import format_time
-    from contrun.cli import output
-    from contrun.watch.describe import render
-    from contrun.watch.stacks.collect import current_or_saved
-
-    evidence, live = current_or_saved(open_home().find_one(run), attempt, native)
-    if not live:
-        output.say(f"as saved at {format_time(evidence.taken)}, before attempt {evidence.attempt} was ended")
-    if as_json:
-        output.print_json(to_data(evidence))
-    else:
-        click.echo("\n".join(render(evidence)))
+    found = Client().stacks(run, attempt=attempt, native=native)
+    evidence = found.evidence
+    if not found.live:
+        say(f"as saved at {format_time(evidence.taken)}, before attempt {evidence.attempt} was ended")
+    click.echo(text.stacks(evidence, as_json))

@@ -3,6 +3,7 @@ import sys
 
 import click
 
+from contrun.api.client import Client
 from contrun.cli.arguments import parse_duration_option, run_argument
 from contrun.errors import ContrunError
 
@@ -21,12 +22,10 @@ def command(run: str | None, every: float) -> None:
     Example:
       contrun top --every 10s
     """
-    from contrun.api import open_home
-
     if not 0.2 <= every <= 3600:
         raise click.BadParameter("it must lie between 200ms and 1h", param_hint="--every")
-    home = open_home()
-    wanted = home.find(run) if run else []
+    client = Client()
+    wanted = client.ids(run) if run else []
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and sys.stderr.isatty()):
         raise ContrunError(
             "top needs a terminal", "use `ssh -t HOST contrun top`, or `contrun ps` in a script"
@@ -35,6 +34,6 @@ def command(run: str | None, every: float) -> None:
     os.environ.setdefault("TEXTUAL_COLOR_SYSTEM", "256")
     from contrun.views.top.app import Top
 
-    app = Top(home, every, wanted)
+    app = Top(client.home, every, wanted)
     app.run()
     sys.exit(app.return_code or 0)

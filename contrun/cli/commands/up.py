@@ -2,8 +2,10 @@ from pathlib import Path
 
 import click
 
+from contrun.api.client import Client
 from contrun.cli.arguments import set_option
-from contrun.store.home import Home
+from contrun.cli.output import say
+from contrun.cli.starting import start_spec
 
 
 @click.command()
@@ -24,11 +26,7 @@ def command(
     Example:
       contrun up train.yaml --set env.LR=1e-4 --set gpus=2
     """
-    from contrun.cli.starting import start_plan, warm_up
-
-    home = Home()
+    client = Client(say=say, revive=False)
     if not dry_run and not slurm and spec.exists():
-        warm_up(home)
-    from contrun.spec.load import load_file
-
-    start_plan(home, load_file(spec, overrides, name), follow, slurm, dry_run)
+        client.warm_up()
+    start_spec(client, spec, name, overrides, follow, slurm, dry_run)

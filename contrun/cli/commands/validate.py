@@ -1,15 +1,11 @@
 import sys
-from typing import TYPE_CHECKING, Any
 
 import click
 
+from contrun.api.client import Client
 from contrun.base.text import printable
-from contrun.base.units import format_size
 from contrun.cli.arguments import json_option, set_option
-from contrun.cli.output import print_json, say, warn
-
-if TYPE_CHECKING:
-    from contrun.spec.problems import Problem
+from contrun.cli.output import print_json, say
 
 
 @click.command("validate")
@@ -26,30 +22,22 @@ def command(spec: str, overrides: tuple[str, ...], as_json: bool) -> None:
     Example:
       contrun validate spec.yaml --set resources.memory=32GB
     """
-    from contrun.api.validation import validate
-    from contrun.spec.document import to_document
-    from contrun.spec.problems import SpecError
+    from contrun import SpecError
 
+    client = Client(revive=False) if as_json else Client(say=say, revive=False)
     try:
-        plan, selections = validate(spec, overrides)
+        found = client.validate(spec, overrides=overrides)
     except SpecError as error:
         if not as_json:
             raise
-        print_json({"valid": False, "problems": list(map(_data, error.problems)), "warnings": [], "runs": []})
+        problems = [
+            {**vars(one.place), "key": one.key or None, "message": one.message, "fix": one.fix}
+            for one in error.problems
+        ]
+        print_json({"valid": False, "problems": problems, "warnings": [], "runs": []})
         sys.exit(error.exit_code)
     if as_json:
-        runs = list(map(to_document, plan.specs))
-        print_json({"valid": True, "problems": [], "warnings": plan.warnings, "runs": runs})
+        print_json({"valid": True, "problems": [], "warnings": found.warnings, "runs": found.runs})
         return
-    for warning in plan.warnings:
-        warn(warning)
-    for one, skipped in selections:
-        files = "1 file" if len(one.files) == 1 else f"{len(one.files):,} files"
-        say(f"code: {files}, {format_size(one.size)}" + (f"; leaves out {skipped}" if skipped else ""))
-    runs_made = "1 run" if len(plan.specs) == 1 else f"{len(plan.specs):,} runs"
-    click.echo(printable(f"{spec} is valid: {runs_made} named {plan.specs[0].name}"))
-
-
-def _data(problem: "Problem") -> dict[str, Any]:
-    where = {"file": problem.place.file, "line": problem.place.line, "key": problem.key or None}
-    return {**where, "message": problem.message, "fix": problem.fix}
+    runs_made = "1 run" if len(found.runs) == 1 else f"{len(found.runs):,} runs"
+    click.echo(printable(f"{spec} is valid: {runs_made} named {found.runs[0]['name']}"))

@@ -2,11 +2,10 @@ import sys
 
 import click
 
-from contrun.api import open_home
-from contrun.api.logs import closing_warnings, ending_remark
-from contrun.api.tracking import exit_code, wait
+from contrun.api.client import Client
 from contrun.cli.arguments import parse_duration_option, run_argument
-from contrun.cli.output import say, warn
+from contrun.cli.following import exit_code
+from contrun.cli.output import say
 
 
 @click.command()
@@ -23,14 +22,9 @@ def command(references: tuple[str, ...], timeout: float | None) -> None:
     Example:
       contrun wait train --timeout 2h && echo done
     """
-    runs = open_home().find_all(references or [None])
+    client = Client(say=say)
     try:
-        states = wait(runs, timeout)
+        sys.exit(exit_code(client.wait(references or client.ids(), timeout)))
     except TimeoutError as error:
         say(str(error))
         sys.exit(124)
-    for run, state in zip(runs, states, strict=True):
-        for text in closing_warnings(state):
-            warn(text)
-        say(ending_remark(run, state))
-    sys.exit(exit_code(states))

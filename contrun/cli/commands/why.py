@@ -3,8 +3,10 @@ from pathlib import Path
 
 import click
 
+from contrun.api.client import Client
 from contrun.cli.arguments import json_option, run_argument
-from contrun.cli.output import colour_allowed, print_json, say
+from contrun.cli.output import colour_allowed, say
+from contrun.views import text
 
 
 @click.command()
@@ -24,33 +26,17 @@ def command(run: str | None, attempt: int | None, bundle: Path | None, moved: bo
       contrun why dereverb
       contrun why dereverb --bundle report.tar.gz
     """
-    from contrun.api import open_home
-    from contrun.diagnose import render
-    from contrun.diagnose.explain import explain
-
-    home = open_home()
-    runs = [home.find_one(run)] if attempt or bundle or moved else home.find(run)
+    client = Client(say=say)
+    ids = [client.inspect_one(run).id] if attempt or bundle or moved else client.ids(run)
     width = min(max(shutil.get_terminal_size((100, 40)).columns, 60), 120)
-    if len(runs) > 1:
-        sweep = [(explain(one), " ".join(map("=".join, one.spec.params.items()))) for one in runs]
-        if as_json:
-            print_json([render.as_json(found) for found, _ in sweep])
-        else:
-            click.echo("\n".join(render.render_sweep(sweep, width)))
+    if len(ids) > 1:
+        click.echo(text.why_each(client.why_each(ids), as_json, width))
         return
-    found = explain(runs[0], attempt, look=not moved)
-    if as_json:
-        print_json(render.as_json(found))
-    elif moved and found.moved:
-        click.echo("\n".join(render.render_moves(found)))
-    elif moved:
-        say(f"contrun has moved no file of {runs[0].label}")
+    found = client.why(ids, attempt=attempt, look=not moved)
+    if moved and not found.moved and not as_json:
+        say(f"contrun has moved no file of {found.name} ({found.id})")
     else:
         bold = (lambda text: click.style(text, bold=True)) if colour_allowed() else str
-        click.echo("\n".join(render.render(found, width, bold)))
+        click.echo(text.why(found, as_json, moved, width, bold))
     if bundle:
-        from contrun.diagnose.bundle import write_bundle
-
-        for remark in write_bundle(runs[0], found, bundle):
-            say(f"note: {remark}")
-        say(f"Wrote {bundle}. It holds the job's output and spec, so look through it before you share it.")
+        client.bundle(found, bundle)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import ClassVar
 
 from rich.text import Text
@@ -15,13 +16,14 @@ from textual.screen import ModalScreen
 from textual.theme import Theme
 from textual.widgets import DataTable, Footer, Static
 
+from contrun.api.client import Client
 from contrun.base.deadline import Background
 from contrun.base.machine import host_name
 from contrun.base.text import printable
 from contrun.diagnose.summary import Summary, census
 from contrun.errors import ContrunError
 from contrun.store.home import Home
-from contrun.store.run import Run
+from contrun.views.text import stacks as stacks_text
 from contrun.views.top import drawing
 from contrun.views.top.feed import Cards, Detail, Feed
 
@@ -63,11 +65,12 @@ class Top(App[None]):
         Binding("k", "move(-1)", show=False),
     ]
 
-    def __init__(self, home: Home, interval: float, wanted: Sequence[Run] = ()) -> None:
+    def __init__(self, home: Path, interval: float, wanted: Sequence[str] = ()) -> None:
         super().__init__()
         self.animation_level = "none"
-        self._home, self._interval, self._wanted = home, interval, wanted
-        self._selected = wanted[0].id if wanted else None
+        self._client = Client(home, partial(self._tell, problem=False), revive=False)
+        self._interval, self._wanted = interval, wanted
+        self._selected = wanted[0] if wanted else None
         self._tab, self._everything = "log", False
         self._runs: dict[str, Summary] = {}
         self._rows: dict[str, list[Text]] = {}
@@ -99,7 +102,7 @@ class Top(App[None]):
         self._wake.set()
 
     def _read(self) -> None:
-        feed = Feed(self._home, self._interval)
+        feed = Feed(Home(self._client.home), self._interval)
         feed.watch(self._wanted)
         try:
             while not self._quitting:
@@ -227,35 +230,29 @@ class Top(App[None]):
         if run := self._follow_cursor():
             self._stacks[run.id] = "Reading the stacks..."
             self.action_show("stacks")
-            Background("reading stacks", partial(self._dump, self._home.run(run.id)))
+            Background("reading stacks", partial(self._dump, run.id))
 
-    def _dump(self, run: Run) -> None:
-        from contrun.watch.describe import render
-        from contrun.watch.stacks.collect import current_or_saved
-
+    def _dump(self, run_id: str) -> None:
         try:
-            found, live = current_or_saved(run)
+            stacks = self._client.stacks(run_id)
+            found = stacks.evidence
             when = time.strftime("%b %d %H:%M:%S", time.localtime(found.taken))
             lines = [
-                f"As of {when}" if live else f"As saved on {when}, in attempt {found.attempt}",
-                *render(found),
+                f"As of {when}" if stacks.live else f"As saved on {when}, in attempt {found.attempt}",
+                stacks_text(found),
             ]
         except Exception as error:
             lines = [str(error)]
-        self._stacks[run.id] = printable("\n".join(lines), keep_lines=True)
+        self._stacks[run_id] = printable("\n".join(lines), keep_lines=True)
         self._wake.set()
 
     def action_stop(self) -> None:
-        from contrun.api.stop import request_stop
-
-        self._steer("Stop", False, lambda run: request_stop([run]))
+        self._steer("Stop", False, partial(self._client.stop, wait=False))
 
     def action_resume(self) -> None:
-        from contrun.api.start import start_again
+        self._steer("Resume", True, self._client.resume)
 
-        self._steer("Resume", True, lambda run: start_again([run], partial(self._tell, problem=False)))
-
-    def _steer(self, verb: str, finished: bool, act: Callable[[Run], object]) -> None:
+    def _steer(self, verb: str, finished: bool, act: Callable[[str], object]) -> None:
         """Ask, then act on the run that the question named, wherever the cursor is by then."""
         run = self._follow_cursor()
         if run is None:
@@ -266,7 +263,7 @@ class Top(App[None]):
 
         def carry_out() -> None:
             try:
-                act(self._home.run(run.id))
+                act(run.id)
             except Exception as error:
                 self._tell(str(error), problem=True)
             self._wake.set()

@@ -57,9 +57,9 @@ class Feed:
     def close(self) -> None:
         self._probe.close()
 
-    def watch(self, runs: Sequence[Run]) -> None:
+    def watch(self, run_ids: Sequence[str]) -> None:
         """Show these runs however old they are."""
-        self._watched.update(run.id for run in runs)
+        self._watched.update(run_ids)
 
     def runs(self, everything: bool) -> list[Summary]:
         """Those at work, the queue, then the finished: the newest few, and any that ended while watched."""
