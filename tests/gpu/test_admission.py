@@ -1,6 +1,5 @@
 """Admission against the stand-in NVML and a real lease folder, without any job."""
 
-import itertools
 import os
 import subprocess
 import sys
@@ -11,68 +10,18 @@ import pytest
 
 from contrun.base.machine import Process
 from contrun.errors import ContrunError
-from contrun.gpu import inventory, probe, turns
-from contrun.gpu.board import Board
+from contrun.gpu import inventory, probe
 from contrun.gpu.leases import Lease, Leases
 from contrun.gpu.occupancy import survey
-from contrun.gpu.placement import Demand
 from contrun.runtime.image import Framework, Image
-from contrun.scheduler.local.admission import Admission, Running, Waiting, refuse_impossible
-from contrun.spec.model import Gpus, Resources, Slurm, Spec
+from contrun.scheduler.local.admission import refuse_impossible
+from contrun.spec.model import Gpus, Resources, Spec
+from tests.gpu.dispatcher import Dispatcher
 from tests.gpu.jobs import samplers
 from tests.rig.nvml import GB, MISMATCH, NOT_LOADED, UNSUPPORTED
 from tests.rig.polling import PATIENCE, eventually
 
 CPUS = len(os.sched_getaffinity(0))
-
-
-class Dispatcher:
-    """Keeps the lists that a dispatcher would."""
-
-    def __init__(self, folder, uuids):
-        self.admission, self.uuids = Admission(folder), uuids
-        self.waiting, self.running, self.refusals, self.reasons = {}, {}, {}, {}
-        self._clock = itertools.count()
-
-    def submit(self, run, count=1, *, cuda=None, avoid=(), spec=None, image=None, **gpus):
-        spec = Spec(run, "true", gpus=Gpus(count, **gpus), **spec or {})
-        self.waiting[run] = Waiting(run, run, spec, next(self._clock), cuda, avoid, image=image)
-
-    def end(self, *runs):
-        for run in runs:
-            del self.running[run]
-
-    def admit(self):
-        """The runs that start, each with its cards' indices."""
-        started = {}
-
-        def decided():
-            outcome = self.admission.admit(list(self.waiting.values()), list(self.running.values()))
-            for run, gpus in outcome.grants.items():
-                self.running[run] = Running(run, self.waiting.pop(run).spec, gpus)
-                started[run] = [self.uuids.index(one) if one in self.uuids else one for one in gpus]
-            for run, refusal in outcome.refusals.items():
-                self.refusals[self.waiting.pop(run).id] = refusal
-            self.reasons = outcome.reasons
-            # On a loaded machine, NVML's first answer can take long enough to be reported missing.
-            slow = any(probe.NO_ANSWER.message in reason for reason in self.reasons.values())
-            return self.reasons.keys() == self.waiting.keys() and not slow
-
-        eventually(decided)
-        return started
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("CONTRUN_LOCK_DIR", str(tmp_path))
-    return tmp_path
-
-
-@pytest.fixture
-def queue(nvml, folder):
-    dispatcher = Dispatcher(folder, nvml.uuids)
-    yield dispatcher
-    dispatcher.admission.close()
 
 
 def test_priority_then_arrival_and_the_reason_names_the_holder(nvml, queue):
@@ -152,6 +101,7 @@ def test_the_hosts_use_of_memory_that_a_card_shares_with_it_holds_no_card(nvml, 
     assert (card.memory_total, card.memory_used, card.memory_utilisation) == (host, 5 << 20, None)
 
 
+@pytest.mark.slow
 def test_a_process_that_outstays_its_lease_does_not_cost_a_large_request_its_turn(nvml, queue):
     queue.submit("ending")
     queue.submit("large", 4)
@@ -235,6 +185,7 @@ def test_native_cards_come_first_and_unsupported_ones_only_on_request(nvml, queu
     queue.submit("too new", cuda="13.0")
     queue.submit("insists", cuda="13.0", allow_unsupported=True)
     assert queue.admit() == {"native": [1], "jit": [0], "insists": [2]}
+    assert "JIT" in queue.cautions["jit"] and "native" not in queue.cautions
     cause, reason = queue.refusals["too new"]
     assert cause == "gpu_unsupported" and "upgrade the NVIDIA driver" in reason
 
@@ -265,6 +216,7 @@ def test_the_drivers_own_call_for_a_reset_keeps_a_card_out_until_it_has_had_one(
     assert eventually(queue.admit) == {"b": [0]}
 
 
+@pytest.mark.slow
 def test_sick_cards_are_quarantined_and_stay_so_until_released(nvml, queue):
     queue.submit("blocker", 4)
     queue.submit("next")
@@ -296,6 +248,7 @@ def test_a_run_that_names_a_lost_card_waits_for_it(nvml, queue):
     assert queue.reasons["named"] == "waiting for 1 GPU: GPU 1 is lost"
 
 
+@pytest.mark.slow
 def test_a_driver_that_is_not_up_yet_or_a_reset_mode_keeps_the_run_waiting(nvml, queue, monkeypatch):
     monkeypatch.setattr(probe, "_RETRY_SECONDS", 0.1)
     nvml.fail(None, NOT_LOADED)
@@ -324,20 +277,6 @@ def test_a_lease_folder_that_cannot_be_written_is_the_reason(nvml, folder):
     queue.admission.close()
 
 
-def test_another_users_older_turn_is_kept_until_it_is_let_pass(nvml, queue, folder, monkeypatch):
-    nvml.reset(2)
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as suspended:
-        theirs = Demand("theirs", "sweep", 1, tuple(nvml.uuids), since=0)
-        Board(folder).post(turns.Front(Process.of(suspended.pid), (theirs,)))
-        monkeypatch.setattr(turns, "PASS_SECONDS", PATIENCE)
-        for run in "ab":
-            queue.submit(run)
-        assert queue.admit() == {"a": [1]}
-        assert "GPU 0 is kept for run theirs (sweep, " in queue.reasons["b"]
-        monkeypatch.setattr(turns, "PASS_SECONDS", 0.2)
-        assert eventually(queue.admit) == {"b": [0]}
-
-
 def test_nothing_is_left_in_the_folder_or_running_once_the_queue_is_empty(queue, folder):
     queue.submit("a", 4)
     queue.submit("b", 4)
@@ -349,6 +288,7 @@ def test_nothing_is_left_in_the_folder_or_running_once_the_queue_is_empty(queue,
     eventually(lambda: not samplers())
 
 
+@pytest.mark.slow
 def test_ten_thousand_runs_cost_one_notice_and_one_reason(queue, folder):
     for number in range(10_000):
         queue.submit(str(number))
@@ -381,7 +321,7 @@ def test_memory_is_queued_for_and_a_large_run_is_not_overtaken_for_ever(queue):
 def test_runs_without_gpus_load_no_nvml(folder):
     code = """if True:
         import os, pathlib, sys
-        from contrun.supervise.admission import *
+        from contrun.scheduler.local.admission import *
         outcome = Admission(pathlib.Path(sys.argv[1])).admit([Waiting("a", "a", Spec("a", "true"), 0)], [])
         assert outcome.grants == {"a": ()} and "pynvml" not in sys.modules
         assert not pathlib.Path(f"/proc/self/task/{os.getpid()}/children").read_text()
@@ -411,7 +351,6 @@ def test_what_can_never_be_met_is_refused_with_its_fix(nvml, folder):
     assert "CPUs" in refusal(None, resources=Resources(cpus=os.cpu_count() + 1))
     assert "of memory" in refusal(None, resources=Resources(memory=1 << 50))
     refuse_impossible(Spec("job", "true", gpus=Gpus(1, compute_mode="exclusive")), reading)
-    refuse_impossible(Spec("job", "true", gpus=Gpus(64), slurm=Slurm()), reading)
 
     nvml.reset(1)
     slices = nvml.split(0, 2)

@@ -2,10 +2,15 @@
 
 import pytest
 
+from contrun.gpu.guard import GpuGuard
+from contrun.gpu.leases import default_folder
+from contrun.gpu.probe import Probe
+from contrun.gpu.quarantine import Quarantines
 from tests.gpu.jobs import UNTIL_TOLD, finish
 from tests.rig.images import cuda_image
 from tests.rig.nvml import GB
-from tests.rig.polling import eventually
+from tests.rig.polling import PATIENCE, eventually
+from tests.watch.watched import supervise_with
 
 TRAINER = """
     mkdir -p ckpt; step=$(cat ckpt/step 2>/dev/null || echo 0)
@@ -26,11 +31,14 @@ def causes(record):
     return [(attempt["cause"], *attempt["gpus"]) for attempt in record["attempts"]]
 
 
+def quarantined():
+    return [one.body.uuid for one in Quarantines(default_folder()).active()]
+
+
 def warned(text):
     return lambda record: any(text in warning for warning in record["warnings"])
 
 
-@pytest.mark.slow
 def test_a_run_whose_card_is_lost_ends_well_on_another_from_its_checkpoint(nvml, contrun):
     first, second = nvml.uuids[:2]
     checkpoint = {"every": "1s", "paths": ["ckpt"]}
@@ -47,7 +55,6 @@ def test_a_run_whose_card_is_lost_ends_well_on_another_from_its_checkpoint(nvml,
     assert "still lost" in contrun("gpus", "release", "0", code=1).stderr
 
 
-@pytest.mark.slow
 def test_only_hardware_faults_end_an_attempt_and_the_run_waits_for_a_card(nvml, host_contrun):
     contrun = host_contrun
     nvml.reset(2)
@@ -63,41 +70,58 @@ def test_only_hardware_faults_end_an_attempt_and_the_run_waits_for_a_card(nvml, 
 
     nvml.xid(0, 79)
     contrun.wait_for(run, lambda record: len(record["attempts"]) == 2 and record["state"] == "running")
-    nvml.set(1, ecc_errors=3)
+    contrun.kill_processes()
+    nvml.lose(1)  # which the next supervisor finds as it adopts the job
     record = contrun.wait_for(run, lambda record: record["reason"].count("is quarantined") == 2)
-    assert record["state"] == "queued" and "Xid 79" in record["reason"] and "ECC" in record["reason"]
+    assert (
+        record["state"] == "queued"
+        and "Xid 79" in record["reason"]
+        and "GPU 1 is quarantined" in record["reason"]
+    )
+    assert health(contrun) == ["quarantined"] * 2
 
+    nvml.mend(1)
     contrun("gpus", "release", "1")
     expected = [("gpu_fault", nvml.uuids[0]), ("gpu_fault", nvml.uuids[1]), ("completed", nvml.uuids[1])]
     assert causes(finish(contrun, run)) == expected
 
 
-def test_a_card_that_fails_as_its_job_dies_is_found_by_the_last_look(nvml, host_contrun):
-    contrun = host_contrun
-    command = f'{UNTIL_TOLD}; [ "$CONTRUN_ATTEMPT" = 2 ]'
-    run = contrun.up(command=command, gpus=1, resume="on")
-    contrun.wait_for_log(run, "started")
-    done = contrun.path(run) / "done"
-    nvml.lose(0)
-    done.touch()
-    assert causes(contrun.wait(run)) == [("gpu_fault", nvml.uuids[0]), ("completed", nvml.uuids[1])]
-    assert health(contrun)[0] == "quarantined"
+@pytest.fixture
+def guarded(nvml, folder):
+    """Supervises a simulation on these cards, with the real guard and probe."""
+
+    def supervise(run, *indices):
+        with Probe() as probe:
+            probe.fresh(PATIENCE)
+            return supervise_with(
+                run, lambda live: GpuGuard(live, probe), [nvml.uuids[one] for one in indices]
+            )
+
+    return supervise
 
 
-def test_a_card_lost_while_no_contrun_process_lived_is_found_on_adoption(nvml, host_contrun):
-    contrun = host_contrun
-    run = contrun.up(command=f'[ "$CONTRUN_ATTEMPT" = 2 ] || {{ {UNTIL_TOLD}; }}', gpus=[2, 1], resume="on")
-    contrun.wait_for_log(run, "started")
-    contrun.kill_processes()
-    nvml.lose(2)
-    contrun.wait_for(run, lambda record: "GPU 2 is quarantined" in record["reason"])
-    assert health(contrun) == ["ok", "ok", "quarantined", "ok"]
-    nvml.mend(2)
-    contrun("gpus", "release", "2")
-    assert [attempt["cause"] for attempt in contrun.wait(run)["attempts"]] == ["gpu_fault", "completed"]
+def test_a_card_that_fails_as_its_job_dies_is_found_by_the_last_look(nvml, simulate, guarded):
+    run = simulate("sleep 600", gpus=1, resume="on")
+    run.at(3, lambda: (nvml.lose(0), run.runtime.interrupt(1)))
+    record = guarded(run, 0)
+    assert causes(record) == [("gpu_fault", nvml.uuids[0])] and record["state"] == "queued"
+    assert run.state.last.ending is None and quarantined() == [nvml.uuids[0]]
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["lost", "ECC"])
+def test_of_two_cards_only_the_one_that_failed_before_the_guard_began_is_blamed(
+    nvml, simulate, guarded, fault
+):
+    if fault == "lost":
+        nvml.lose(2)
+    else:
+        nvml.set(2, ecc_errors=3)
+    run = simulate("sleep 600", gpus=[2, 1], resume="on")
+    record = guarded(run, 2, 1)
+    assert (run.causes, record["state"]) == (["gpu_fault"], "queued")
+    assert quarantined() == [nvml.uuids[2]]
+
+
 def test_a_container_cut_off_from_its_card_is_recreated_on_it(nvml, contrun):
     failing = "#!/bin/sh\necho 'Failed to initialize NVML: Unknown Error'; exit 255\n"
     tool = contrun.write("nvidia-smi", failing, mode=0o755)
@@ -109,16 +133,11 @@ def test_a_container_cut_off_from_its_card_is_recreated_on_it(nvml, contrun):
     assert health(contrun) == ["ok"] * 4
 
 
-@pytest.mark.slow
 def test_an_images_cuda_is_checked_against_the_cards(nvml, contrun):
-    nvml.reset(2, capability=(8, 6))
-    nvml.set(1, capability=(6, 1))
-    old = cuda_image(contrun, "8.0.61")
-    native, jit = contrun.up_all(image=old, command=UNTIL_TOLD, gpus=1, matrix={"N": [1, 2]})
-    assert contrun.wait_for(jit, warned("JIT"))["gpus"] == [nvml.uuids[0]]
-    record = finish(contrun, native)
-    assert causes(record) == [("completed", nvml.uuids[1])] and not warned("JIT")(record)
-    finish(contrun, jit)
+    nvml.reset(1, capability=(8, 6))
+    contrun.wait_for(
+        contrun.up(image=cuda_image(contrun, "8.0.61"), command=UNTIL_TOLD, gpus=1), warned("JIT")
+    )
 
     spec = contrun.spec("new", image=cuda_image(contrun, "13.0.1"), command="true", gpus=1)
     assert "(gpu_unsupported); upgrade the NVIDIA driver" in contrun("up", spec, code=1).stderr
@@ -140,14 +159,13 @@ def test_gpus_shows_each_card_and_says_what_is_wrong(nvml, host_contrun):
     assert "is not quarantined" in contrun("gpus", "release", "0").stderr
 
 
-@pytest.mark.slow
 def test_a_driver_that_never_answers_hangs_no_command(nvml, host_contrun):
     contrun = host_contrun
     nvml.hang()
     listing = contrun.popen("gpus")
     run = contrun.up(command="true", gpus=1)
     assert b"does not answer" in listing.communicate()[1] and listing.returncode == 1
-    assert "does not answer" in contrun.inspect(run)["reason"]
+    contrun.wait_for(run, lambda record: "does not answer" in record["reason"])
     contrun.wait(contrun.up(name="cpu", command="true"))
     nvml.mend()
     contrun.wait(run)

@@ -48,7 +48,6 @@ def machine(nvml):
     nvml.occupy(0, 1)
 
 
-@pytest.mark.slow
 def test_it_says_what_held_and_saves_readings_that_play_back(nvml, host_contrun):
     contrun = host_contrun
     printed = check(contrun, nvml, *(() if WIDE else ("lease", "oom")))
@@ -61,14 +60,22 @@ def test_it_says_what_held_and_saves_readings_that_play_back(nvml, host_contrun)
     assert not list(contrun.root.glob("gpu-check-*"))
 
 
-@pytest.mark.slow
-def test_it_runs_in_containers_and_reports_what_fails(nvml, contrun):
+def check_reports_a_failure(contrun, nvml, prefix, *arguments):
+    broken = contrun.write("broken.py", "raise SystemExit('no luck')")
+    printed = check(contrun, nvml, *arguments, "--workload", broken, "oom", code=1)
+    assert "FAILED  oom" in printed and "0 held, 1 failed" in printed
+    assert "no luck" in (contrun.project / f"readings/{prefix}oom.why.txt").read_text()
+
+
+def test_it_reports_what_fails(nvml, host_contrun):
+    check_reports_a_failure(host_contrun, nvml, "", "--runtime", "host")
+
+
+@pytest.mark.wide
+def test_it_runs_in_containers(nvml, contrun):
     if WIDE:
         assert "8 held" in check(contrun, nvml, "--runtime", "docker")
-    broken = contrun.write("broken.py", "raise SystemExit('no luck')")
-    printed = check(contrun, nvml, "--runtime", "docker", "--workload", broken, "oom", code=1)
-    assert "FAILED  oom" in printed and "0 held, 1 failed" in printed
-    assert "no luck" in (contrun.project / "readings/container-oom.why.txt").read_text()
+    check_reports_a_failure(contrun, nvml, "container-", "--runtime", "docker")
 
 
 def test_it_takes_no_card_that_is_in_use(nvml, host_contrun):

@@ -38,6 +38,7 @@ def python(driver, code, *prefix):
     return driver.spawn(argv, umask=0o077, stdin=subprocess.PIPE, stderr=None, text=True)
 
 
+@pytest.mark.slow
 def test_a_card_has_one_holder_until_it_is_released(leases):
     assert leases.confirm(Lease.of("one", "one", ["a", "b"], ONE, ME))
     assert not leases.confirm(Lease.of("two", "two", ["b", "c"], ONE, ME))

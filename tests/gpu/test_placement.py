@@ -1,5 +1,7 @@
 """Placement on its own, and then many dispatchers' worth of it over time."""
 
+import os
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -7,6 +9,12 @@ from contrun.gpu.placement import Demand, Slot, in_turn, place
 
 CARDS = tuple("abcd")
 FREE, TAKEN, BLOCKED = Slot(), Slot(taken=True), Slot(taken=True, blocked=True)
+SAMPLE = settings(
+    deadline=None,
+    database=None,
+    derandomize=True,
+    max_examples=300 if os.environ.get("CONTRUN_TEST_WIDE") else 50,
+)
 
 
 def demand(run, count=1, pool=CARDS, since=0.0, **more):
@@ -51,7 +59,7 @@ def shapes(draw):
     return {"count": draw(st.integers(1, len(pool))), "pool": pool, "share": share}
 
 
-@settings(deadline=None, database=None, derandomize=True)
+@SAMPLE
 @given(
     st.lists(st.builds(Slot, st.booleans(), st.integers(0, 10), st.booleans()), min_size=4, max_size=4),
     st.lists(shapes(), max_size=8),
@@ -69,7 +77,7 @@ def test_no_card_is_granted_twice_and_a_run_gets_all_or_none(slots, wanted):
             assert not slot.taken or one.demand.share <= slot.room
 
 
-@settings(deadline=None, database=None, derandomize=True)
+@SAMPLE
 @given(shapes(), st.lists(shapes(), min_size=1, max_size=5), st.integers(0, 9), st.randoms())
 def test_nobody_starves_under_endless_sweeps_and_no_card_is_overfilled(victim, sweeps, arrives, random):
     """Each sweep is another user's, and always has one more run. A job lasts at most `longest` ticks."""

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -75,6 +76,7 @@ def test_a_library_that_cannot_be_loaded(nvml):
     assert probe.read(PATIENCE).error.kind == "no_library"
 
 
+@pytest.mark.slow
 def test_dead_and_hanging_cards_hide_no_other_and_keep_their_names(nvml):
     with probe.Probe() as watching:
         watching.fresh(PATIENCE)
@@ -99,12 +101,14 @@ def test_dead_and_hanging_cards_hide_no_other_and_keep_their_names(nvml):
     assert [card.identified for card in probe.read(PATIENCE).cards] == [False, True, False, True]
 
 
+@pytest.mark.slow
 def test_unknown_errors_from_all_cards_condemn_none(nvml):
     for index in range(4):
         nvml.fail(index, UNKNOWN)
     assert {(card.lost, card.unresponsive) for card in probe.read(PATIENCE).cards} == {(False, True)}
 
 
+@pytest.mark.slow
 def test_a_probe_with_a_focus_follows_its_cards_and_is_not_fooled_by_the_others_old_news(nvml):
     with probe.Probe(interval=0.05, focus=[nvml.uuids[1]]) as watching:
         watching.fresh(PATIENCE)
@@ -118,6 +122,21 @@ def test_a_probe_with_a_focus_follows_its_cards_and_is_not_fooled_by_the_others_
         assert watching.fresh(PATIENCE).cards[1].lost
 
 
+@pytest.mark.slow
+def test_a_probe_with_a_focus_reads_the_other_cards_now_and_then(nvml, tmp_path, monkeypatch):
+    hasty = tmp_path / "sampler.py"
+    hasty.write_text(
+        f"import json, sys; sys.path.insert(0, {os.path.dirname(probe.__file__)!r}); import sampler\n"
+        "del sys.path[0]; sampler._BACKGROUND_SECONDS = 0.1; sampler.main(**json.loads(sys.argv[1]))"
+    )
+    monkeypatch.setattr(probe, "_SAMPLER", str(hasty))
+    with probe.Probe(interval=0.05, focus=[nvml.uuids[0]]) as watching:
+        watching.fresh(PATIENCE)
+        for heat in (60, 70, 80):  # the first readings are of all cards anyway
+            nvml.set(2, temperature=heat)
+            eventually(lambda heat=heat: watching.latest().cards[2].temperature == heat)
+
+
 def test_a_flood_of_application_xids_keeps_the_hardware_one(nvml):
     with probe.Probe() as watching:
         watching.fresh(PATIENCE)
@@ -126,6 +145,7 @@ def test_a_flood_of_application_xids_keeps_the_hardware_one(nvml):
         assert [xid.number for xid in watching.fresh(PATIENCE).xids] == [48, 13]
 
 
+@pytest.mark.slow
 def test_a_driver_that_never_answers_blocks_nobody_and_keeps_one_child(nvml):
     nvml.fail(None, HANG)
     assert probe.read(0.2).error.kind == "no_answer"

@@ -2,8 +2,6 @@
 
 import os
 
-import pytest
-
 from tests.gpu.jobs import UNTIL_TOLD, finish
 from tests.rig.polling import eventually
 
@@ -12,7 +10,6 @@ def states(contrun):
     return {record["id"]: record["state"] for record in contrun.json("ps", "-a", "--json")}
 
 
-@pytest.mark.slow
 def test_the_queue_keeps_its_order_without_a_process_for_each_and_outlives_them_all(nvml, host_contrun):
     contrun = host_contrun
     nvml.reset(2)
@@ -36,30 +33,25 @@ def test_the_queue_keeps_its_order_without_a_process_for_each_and_outlives_them_
 def test_a_request_that_can_never_be_met_is_refused_and_leaves_nothing(nvml, host_contrun):
     contrun = host_contrun
     assert "this machine has 4" in contrun("up", contrun.spec(command="true", gpus=5), code=1).stderr
+    contrun("up", contrun.spec(command="true", gpus=5), "--slurm", "--dry-run")  # a cluster has its own
     large = contrun.spec(command="true", matrix={"A": list(range(101)), "B": list(range(100))})
     assert "10,000" in contrun("up", large, code=2).stderr
     assert states(contrun) == {}
 
 
-def test_a_mig_slice_is_pinned_by_its_uuid(nvml, host_contrun):
-    _, second = nvml.split(0, 2)
-    run = host_contrun.up(command="echo $CUDA_VISIBLE_DEVICES", gpus=[second])
-    host_contrun.wait(run)
-    assert host_contrun.logs(run) == f"{second}\n"
-
-
-@pytest.mark.slow
-def test_a_sweep_shares_its_code_shows_as_a_group_and_is_waited_on_by_name(nvml, host_contrun):
+def test_a_sweep_on_a_mig_slice_shares_its_code_shows_as_a_group_and_is_waited_on_by_name(nvml, host_contrun):
     contrun = host_contrun
-    nvml.reset(1)
-    contrun.write("src/train.sh", 'echo "step 7 loss 0.$SEED"; echo "$LR $SEED" >result')
-    holder = contrun.up(name="holder", command=UNTIL_TOLD, gpus=1)
+    _, piece = nvml.split(0, 2)
+    train = 'echo "step 7 loss 0.$SEED"; echo "$LR $SEED" >result; echo $CUDA_VISIBLE_DEVICES >card'
+    contrun.write("src/train.sh", train)
+    nvml.occupy(piece)
     matrix = {"LR": ["1e-3", "1e-4"], "SEED": [1, 2]}
-    runs = contrun.up_all(name="sweep", command="sh train.sh", code="src", gpus=1, matrix=matrix)
+    runs = contrun.up_all(name="sweep", command="sh train.sh", code="src", gpus=[piece], matrix=matrix)
     assert len(list(contrun.home.rglob("train.sh"))) == 1
     contrun.write("src/train.sh", "exit 1")
-    finish(contrun, holder)
+    nvml.vacate(piece)
     contrun("wait", "sweep")
+    assert {(contrun.path(run) / "card").read_text() for run in runs} == {f"{piece}\n"}
     results = [(contrun.path(run) / "result").read_text() for run in runs]
     assert results == ["1e-3 1\n", "1e-3 2\n", "1e-4 1\n", "1e-4 2\n"]
     rows = [line.split() for line in contrun("ps", "sweep").stdout.splitlines()]

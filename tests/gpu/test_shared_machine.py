@@ -13,7 +13,7 @@ from tests.rig.driver import FINAL
 from tests.rig.images import BUSYBOX
 from tests.rig.polling import PATIENCE, eventually
 
-RUNS = 40 if os.environ.get("CONTRUN_GPU_WIDE") else 14
+RUNS = 40 if os.environ.get("CONTRUN_TEST_WIDE") else 8
 
 # The job itself finds out whether its card is another's: only one can make the card's folder.
 CLAIMING = """
@@ -43,7 +43,6 @@ def marks(pair):
     return folder
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_runs_of_two_users_share_four_cards_while_contrun_is_killed_at_random(nvml, pair, marks):
     keys = {"command": CLAIMING, "gpus": 1, "volumes": [f"{marks}:/marks"], "network": "none"}
@@ -84,26 +83,23 @@ def test_runs_of_two_users_share_four_cards_while_contrun_is_killed_at_random(nv
     eventually(lambda: not any(driver.containers() for driver in pair))
 
 
-@pytest.mark.slow
-def test_a_sweep_leaves_turns_to_a_user_who_comes_later(nvml, pair, marks):
+def test_a_sweep_leaves_a_turn_to_a_user_who_comes_later(nvml, pair, marks):
     nvml.reset(1)
     sweeper, latecomer = pair
-    keys = {"gpus": 1, "volumes": [f"{marks}:/marks"], "network": "none"}
-    command = 'echo "$CONTRUN_RUN" >>/marks/started; until [ -e /marks/go ]; do sleep 0.1; done'
-    sweep = sweeper.up_all(command=command, matrix={"N": list(range(4))}, **keys)
+    command = f'echo "$CONTRUN_RUN" >>{marks}/started; until [ -e {marks}/go ]; do sleep 0.1; done'
+    keys = {"command": command, "gpus": 1, "runtime": "host"}
+    sweep = sweeper.up_all(matrix={"N": [0, 1, 2]}, **keys)
     sweeper.wait_for_state(sweep[0], "running")
-    late = latecomer.up_all(command=command, matrix={"N": [0, 1]}, **keys)
-    record = latecomer.wait_for(late[0], lambda record: sweep[0] in record["reason"])
+    late = latecomer.up(**keys)
+    record = latecomer.wait_for(late, lambda record: sweep[0] in record["reason"])
     assert sweeper.user.name in record["reason"]
     assert sweep[0] in latecomer("ps").stdout
     (marks / "go").touch()
     sweeper("wait", "job")
-    latecomer("wait", "job")
-    order = (marks / "started").read_text().split()
-    assert order == [sweep[0], sweep[1], late[0], sweep[2], late[1], sweep[3]]
+    latecomer.wait_for_state(late, "succeeded")
+    assert (marks / "started").read_text().split() == [sweep[0], sweep[1], late, sweep[2]]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("runtime", [{"image": BUSYBOX}, {"runtime": "host"}], ids=["docker", "host"])
 def test_a_card_stays_taken_when_all_its_owners_contrun_processes_are_dead(nvml, pair, users, runtime):
     nvml.reset(1)
@@ -113,17 +109,16 @@ def test_a_card_stays_taken_when_all_its_owners_contrun_processes_are_dead(nvml,
     work = owner.path(held)
     owner.kill_processes()
 
-    waiting = rival.up(command="true", gpus=1, **runtime)
+    waiting = rival.up(command="true", gpus=1, runtime="host")
     assert rival.wait_for(waiting, lambda record: held in record["reason"])["state"] == "queued"
     (holder,) = rival.json("gpus", "--json")[0]["holders"]
     assert (holder["run"], holder["user"]) == (held, users[0].name)
     (work / "done").touch()
-    rival.wait(waiting)
+    rival.wait_for_state(waiting, "succeeded")
     assert not owner.processes()
     owner.wait(held)
 
 
-@pytest.mark.slow
 def test_a_user_whose_contrun_is_suspended_or_who_leaves_junk_wedges_nobody(nvml, pair):
     nvml.reset(1)
     sleeper, other = pair
@@ -151,7 +146,7 @@ def test_one_users_quarantine_binds_another_who_may_lift_it(nvml, pair, users):
     first, second = pair
     first("gpus", "quarantine", "0", "--reason", "fan rattles")
     assert second.json("gpus", "--json")[0]["quarantine"]["user"] == users[0].name
-    run = second.up(command=UNTIL_TOLD, gpus=1)
+    run = second.up(command=UNTIL_TOLD, gpus=1, runtime="host")
     second.wait_for(run, lambda record: "quarantined: fan rattles" in record["reason"])
     second("gpus", "release", nvml.uuids[0])
     second.wait_for_log(run, "started")

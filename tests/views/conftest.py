@@ -4,7 +4,7 @@ from tests.views.browser import Browser
 from tests.views.webhook import Webhook
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
     with Browser() as started:
         yield started

@@ -1,12 +1,16 @@
-"""Notifications: real runs and a webhook on loopback, then the rationing on journals that the test writes."""
+"""Notifications: real runs and a webhook on loopback, then what is told, and how often, in memory."""
 
+import io
+import json
 import os
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from contrun.base import processes
 from contrun.errors import UsageError
 from contrun.notify import announce
 from contrun.store import events
@@ -17,6 +21,7 @@ from contrun.store.writer import Writer
 from tests.rig.polling import eventually
 from tests.views.month import store
 from tests.views.webhook import TOKEN
+from tests.watch.watched import ASLEEP, UNTIMED, Watched, printing
 
 HANGS_ONCE = """
 import os, threading
@@ -28,8 +33,8 @@ if os.environ["CONTRUN_ATTEMPT"] == "1":
 """
 
 
-def configure(contrun, text):
-    file = contrun.root / "user" / ".config" / "contrun" / "config.yaml"
+def configure(home, text):
+    file = home / ".config" / "contrun" / "config.yaml"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text)
 
@@ -45,16 +50,20 @@ def senders(contrun):
     return found
 
 
-def test_a_hang_arrives_with_its_file_and_line_and_no_secret_leaks(host_contrun, webhook):
+def test_a_hang_arrives_with_its_line_holds_up_nothing_and_leaks_no_secret(host_contrun, webhook):
     contrun = host_contrun
+    webhook.answering.clear()
     contrun.write("train.py", HANGS_ONCE)
-    contrun.env |= {"HOOK": webhook.url, "WANDB": "hunter2-hunter2"}
+    contrun.env |= {"HOOK": f"{webhook.url}?rto=600", "WANDB": "hunter2-hunter2"}
     keys = {"watchdog": {"patience": "1s"}, "resume": "on", "secrets": ["WANDB"], "notify": ["${HOOK}"]}
     run = contrun.up(command="python3 train.py", code=".", **keys)
-    contrun.wait(run)
+    assert len(contrun.wait(run)["attempts"]) == 2
     hang, success = webhook.gets("is resuming"), webhook.gets("succeeded")
     assert run in hang["title"] and "train.py:6" in hang["message"] and "lock.acquire()" in hang["message"]
     assert "hunter2" not in hang["message"] and (hang["type"], success["type"]) == ("warning", "success")
+    waiting = senders(contrun)
+    assert len(waiting) == 2 and all(TOKEN not in " ".join(one.cmdline()) for one in waiting)
+    webhook.answering.set()
     eventually(lambda: not senders(contrun))
     assert len(webhook.messages) == 2
     holding = [
@@ -72,51 +81,18 @@ def test_a_refusal_that_up_has_shown_is_not_sent(contrun, webhook):
     assert webhook.messages == []
 
 
-def test_a_spec_that_holds_a_url_stays_out_of_the_frozen_code(host_contrun, webhook):
-    host_contrun.write("train.py", "")
-    run = host_contrun.up(command="ls", code=".", notify=[webhook.url])
-    host_contrun.wait(run)
-    assert host_contrun.logs(run) == "train.py\n"
-
-
-def test_a_hang_that_is_left_running_is_told_once_across_supervisors(host_contrun, webhook):
-    contrun = host_contrun
-    configure(contrun, f"notify: {webhook.url}\n")
-    contrun.write("train.py", HANGS_ONCE)
-    run = contrun.up(command="python3 train.py", code=".", watchdog={"patience": "1s", "action": "notify"})
-    assert "train.py:6" in webhook.gets("looks hung")["message"]
-    before = contrun.inspect(run)["supervisor_pid"]
-    contrun.kill_processes()
-    contrun.wait_for(run, lambda record: record["supervisor_pid"] not in (None, before))
-    stored = Home(contrun.home).run(run).state
-    seen = len(stored().entries)
-    eventually(lambda: any(one.get("key") == "hang" and one["text"] for one in stored().entries[seen:]))
-    contrun("stop", run)
-    eventually(lambda: not senders(contrun))
-    assert len(webhook.messages) == 1
-
-
-def test_a_quarantine_is_told(make_contrun, nvml, webhook):
+def test_a_quarantine_is_told_and_the_spec_with_the_url_is_not_frozen(make_contrun, nvml, webhook):
     contrun = make_contrun()
-    command = 'echo up; test "$CONTRUN_ATTEMPT" = 2 || sleep 600'
-    configure(contrun, "notify_on: [quarantine]\n")
-    run = contrun.up(command=command, gpus=1, resume="on", notify=[webhook.url])
-    contrun.wait_for_log(run, "up")
+    contrun.write("train.py", "")
+    command = 'ls; test "$CONTRUN_ATTEMPT" = 2 || sleep 600'
+    configure(contrun.root / "user", "notify_on: [quarantine]\n")
+    run = contrun.up(command=command, code=".", gpus=1, resume="on", notify=[webhook.url])
+    assert contrun.wait_for_log(run, "train.py") == "train.py\n"
     nvml.lose(contrun.inspect(run)["gpus"][0])
     contrun.wait(run)
     assert "quarantined" in webhook.gets("is resuming")["message"]
     eventually(lambda: not contrun.processes() and not senders(contrun))
     assert len(webhook.messages) == 1  # the success was not asked for
-
-
-def test_an_endpoint_that_never_answers_holds_up_nothing(host_contrun, webhook):
-    webhook.answering.clear()
-    command = 'echo step 1; test "$CONTRUN_ATTEMPT" = 2'
-    run = host_contrun.up(command=command, resume="on", notify=[f"{webhook.url}?rto=600"])
-    assert len(host_contrun.wait(run)["attempts"]) == 2
-    eventually(lambda: len(webhook.messages) == 2)
-    waiting = senders(host_contrun)
-    assert len(waiting) == 2 and all(TOKEN not in " ".join(one.cmdline()) for one in waiting)
 
 
 def test_up_refuses_a_bad_url_without_showing_it_and_notify_tries_a_good_one(host_contrun, webhook):
@@ -155,20 +131,61 @@ def test_a_bad_config_file_is_refused_without_being_quoted(tmp_path, monkeypatch
 
 
 @pytest.fixture
-def runs_that_tell(tmp_path, webhook):
+def letters(monkeypatch):
+    """What would be handed to a sender, in the order of sending."""
+    found = []
+
+    class Pipe(io.BytesIO):
+        def write(self, data):
+            found.append(json.loads(data))
+
+    monkeypatch.setattr(processes, "detach", lambda *_, **__: SimpleNamespace(stdin=Pipe(), poll=lambda: 0))
+    return found
+
+
+def tell(run, urls=("json://127.0.0.1",)):
+    """Its user's home, with any config file, is the state folder."""
+    private = {"notify": urls, "environment": {"HOME": str(run.home.path)}}
+    write_json(run.path / "private.json", private, sync=False)
+
+
+@pytest.fixture
+def runs_that_tell(tmp_path):
     def make(params=({},)):
         runs = store(Home(tmp_path), "job", params, time.time())
         runs[0].home.activate(run.id for run in runs)
         for run in runs:
-            private = {"notify": [webhook.url], "environment": {"HOME": str(tmp_path)}}
-            write_json(run.path / "private.json", private, sync=False)
+            tell(run)
         return runs
 
-    yield make
-    announce.settle(120)
+    return make
 
 
-def test_a_crash_loop_makes_a_few_messages_and_its_end_one_more(runs_that_tell, webhook):
+def test_a_hang_that_is_left_running_is_told_once_across_supervisors(simulate, monkeypatch, letters):
+    simulation = simulate("echo step 1; sleep 600", watchdog={"patience": "1s", "action": "notify"})
+    tell(simulation.run)
+    job = Watched(simulation, monkeypatch, UNTIMED)
+    simulation.at(5, job.kill_supervisor)
+    assert job.supervise() is None
+    (letter,) = letters
+    assert "looks hung" in letter["title"] and "train.py:3" in letter["body"]
+    seen = len(simulation.state.entries)
+    job.record_at(5)
+    assert any(one.get("key") == "hang" and one["text"] for one in simulation.state.entries[seen:])
+    assert letters == [letter]
+
+
+def test_a_job_that_prints_while_its_step_stands_is_told_of(simulate, monkeypatch, letters):
+    command = f"{printing('step {}/1000', range(1, 9), 0.2)}; {printing('up {}', range(100), 0.3)}"
+    simulation = simulate(command, watchdog={"patience": "1s"})
+    tell(simulation.run)
+    Watched(simulation, monkeypatch, ASLEEP).record_at(10)
+    (letter,) = letters
+    assert "looks hung" in letter["title"] and "keeps printing" in letter["body"]
+    assert "train.py:3" in letter["body"]
+
+
+def test_a_crash_loop_makes_a_few_messages_and_its_end_one_more(runs_that_tell, letters):
     (run,) = runs_that_tell()
     hours = {time.time() // 3600}
     for number in range(1, 41):
@@ -184,13 +201,12 @@ def test_a_crash_loop_makes_a_few_messages_and_its_end_one_more(runs_that_tell, 
         writer.enter("failed", "raised KeyError")
         announce.announce(writer)
         announce.announce(writer)
-    announce.settle(120)
-    resumes = [one["message"] for one in webhook.messages if "is resuming" in one["title"]]
-    assert 3 <= len(resumes) <= 2 + len(hours) and len(webhook.messages) == len(resumes) + 1
+    resumes = [one["body"] for one in letters if "is resuming" in one["title"]]
+    assert 3 <= len(resumes) <= 2 + len(hours) and len(letters) == len(resumes) + 1
     assert any("once an hour" in text for text in resumes)
 
 
-def test_a_sweep_tells_its_first_failures_and_one_summary(runs_that_tell, webhook):
+def test_a_sweep_tells_its_first_failures_and_one_summary(runs_that_tell, letters):
     runs = runs_that_tell([{"SEED": str(seed)} for seed in range(60)])
     hours = {time.time() // 3600}
     for seed, run in enumerate(runs):
@@ -204,15 +220,19 @@ def test_a_sweep_tells_its_first_failures_and_one_summary(runs_that_tell, webhoo
     hours.add(time.time() // 3600)
     with Writer(runs[0]) as writer:
         announce.announce(writer)
-    announce.settle(120)
-    summary = webhook.gets("The sweep job finished: 30 succeeded, 30 failed")["message"]
+    assert letters[-1]["title"] == "The sweep job finished: 30 succeeded, 30 failed"
+    summary = letters[-1]["body"]
     assert "0.25 with SEED=20" in summary and summary.count("ran out of memory") == 1
-    assert 4 <= len(webhook.messages) <= 3 + len(hours)
+    assert 4 <= len(letters) <= 3 + len(hours)
 
 
-def test_a_refused_message_is_sent_again(runs_that_tell, webhook):
+@pytest.mark.slow
+def test_a_message_goes_to_the_config_files_url_and_is_sent_again_if_refused(runs_that_tell, webhook):
+    (run,) = runs_that_tell()
+    tell(run, urls=())
+    configure(run.home.path, f"notify: {webhook.url}\n")
     webhook.refusals = 1
-    with Writer(runs_that_tell()[0]) as writer:
+    with Writer(run) as writer:
         writer.enter("succeeded", "completed")
         announce.announce(writer)
     announce.settle(120)

@@ -67,6 +67,7 @@ def test_python_2_as_an_ordinary_user(make_contrun, engine, tf14_image, users):
 
 def test_nothing_to_profile(host_contrun):
     run = host_contrun.up(command="sleep 600")
+    host_contrun.wait_for_state(run, "running")
     assert "no Python process" in host_contrun("profile", code=1).stderr
     host_contrun("stop", run)
     assert "is stopped" in host_contrun("profile", code=1).stderr

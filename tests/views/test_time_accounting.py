@@ -1,7 +1,8 @@
 """The report's figures: where the time went, and what the samples say."""
 
 from contrun.report import accounting, plots, trends
-from contrun.store.outcome import Outcome
+from contrun.store.events import Checkpointed, Entered
+from contrun.store.outcome import CheckpointEntry, Outcome
 from contrun.store.state import Attempt, RunState
 from contrun.watch.metrics.recorder import GpuSample, Sample
 from contrun.watch.observed import Observed
@@ -42,7 +43,7 @@ def test_stepping_back_loses_the_work_of_several_attempts():
 
 
 def test_without_steps_the_files_that_an_attempt_began_from_tell():
-    save = {"event": "checkpoint", "id": "c1", "created": 1060, "detail": {"pause": 4}}
+    save = Checkpointed(CheckpointEntry("c1", "commit", 1060, 1, detail={"pause": 4}))
     for source, lost in (("live", 0), ("c1", 40), (None, 100)):
         found = totals([attempt(1, 1000, 1100), attempt(2, 1100, 1200, "completed", source)], events=[save])
         assert found["paused"] == 4 and sum(found.values()) == 200
@@ -51,7 +52,7 @@ def test_without_steps_the_files_that_an_attempt_began_from_tell():
 
 def test_time_spent_finished_is_not_lost_but_a_present_wait_is():
     attempts = [attempt(1, 1000, 1100, "stopped"), attempt(2, 5003, 5100)]
-    events = [{"event": "state", "at": 5000, "reopened": {}}]
+    events = [Entered("queued", "", reopened={"from": None}, at=5000)]
     assert totals(attempts, events=events, state="queued", now=5110) == {"useful": 197, "waiting": 13}
 
 

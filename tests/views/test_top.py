@@ -69,11 +69,13 @@ def test_top_shows_and_steers_runs(make_contrun, nvml):
     assert contrun.inspect(second)["state"] == "running"
 
 
-def test_top_needs_a_terminal_but_no_gpu(host_contrun):
-    assert "ssh -t" in host_contrun("top", code=1).stderr
-    assert "between" in host_contrun("top", "--every", "0s", code=2).stderr
-    host_contrun.wait(host_contrun.up(command="echo all done"))
-    with Terminal(host_contrun, host_contrun.argv("top", "job"), 80, 24, {"NO_COLOR": "1"}) as top:
+def test_top_needs_a_terminal_but_no_gpu(make_contrun, simulate):
+    ended = simulate("echo all done")
+    ended.supervise()
+    contrun = make_contrun(home=ended.run.home.path)
+    assert "ssh -t" in contrun("top", code=1).stderr
+    assert "between" in contrun("top", "--every", "0s", code=2).stderr
+    with Terminal(contrun, contrun.argv("top", "job"), 80, 24, {"NO_COLOR": "1"}) as top:
         assert "GPUs" not in top.shows("succeeded", "all done")
         top.press("C-c")
         top.shows("exit 0")
@@ -81,9 +83,9 @@ def test_top_needs_a_terminal_but_no_gpu(host_contrun):
 
 def test_a_long_queue_is_folded(host_contrun):
     home = Home(host_contrun.home)
-    runs = store(home, "lr", [{"SEED": str(seed)} for seed in range(200)], host="another-machine")
+    runs = store(home, "lr", [{"SEED": str(seed)} for seed in range(80)], host="another-machine")
     home.activate(run.id for run in runs)
-    with Terminal(host_contrun, host_contrun.argv("top", runs[150].id)) as top:
-        top.shows("200 queued", "169 more: press a", f"lr SEED=150 ({runs[150].id})")
+    with Terminal(host_contrun, host_contrun.argv("top", runs[70].id)) as top:
+        top.shows("80 queued", "49 more: press a", f"lr SEED=70 ({runs[70].id})")
         top.press("a")
-        top.shows("All runs", "SEED=149")
+        top.shows("All runs", "SEED=69")

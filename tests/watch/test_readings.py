@@ -40,8 +40,10 @@ def test_samples_are_read_and_written_past_a_torn_tail(run, damage):
     assert recorder.read_samples(run) == [first, Sample(2.0, 2, nan=True)]
 
 
-def test_a_month_of_samples_stays_bounded_and_keeps_its_span(run):
-    month, every, largest = 30 * 86400, 60, 100_000
+@pytest.mark.slow
+@pytest.mark.parametrize("every", [240, pytest.param(60, marks=pytest.mark.wide)])
+def test_a_month_of_samples_stays_bounded_and_keeps_its_span(run, every):
+    month, largest = 30 * 86400, 100_000
     for start in range(0, month, 100 * every):
         times = range(start, start + 100 * every, every)
         recorder.append(run, [Sample(float(when), 1, cpu=1.5) for when in times], largest)

@@ -7,6 +7,7 @@ import pytest
 
 from contrun.base.records import from_data
 from contrun.runtime import traceable
+from contrun.watch.describe import render
 from contrun.watch.evidence import Evidence
 from contrun.watch.hangs.classify import classify
 from tests.rig.polling import eventually
@@ -29,6 +30,7 @@ WORKERS = """
     for target in (nap, read):
         threading.Thread(target=target).start()
     worker.start()
+    print("forked")
     worker.join()
     """.replace("LONG_GAP", "\n" * 400)  # which an old Python's line table holds as steps of 255 and 147
 
@@ -39,9 +41,11 @@ def stacks(contrun, run):
 
 def waits(evidence):
     threads = [thread for process in evidence.processes for thread in process.threads if thread.own_frame]
-    return sorted(
+    found = [
         (one.own_frame.source, one.wait and one.wait.kind, one.wait and one.wait.timed) for one in threads
-    )
+    ]
+    # A look has no wait for a thread that runs, and no source for a line that it had no time to correct.
+    return sorted(found, key=str)
 
 
 def settles(check):
@@ -54,14 +58,15 @@ def settles(check):
 
 @pytest.mark.parametrize(
     ("python", "job_user"),
-    [("2.7", {}), ("2.7", {"user": "root"}), ("3", {"user": "root"})],
+    [("2.7", {}), pytest.param("2.7", {"user": "root"}, marks=pytest.mark.wide), ("3", {"user": "root"})],
     ids=["2.7", "2.7 by a helper", "3 by a helper"],
 )
 def test_an_ordinary_user_sees_every_thread(request, make_contrun, engine, users, python, job_user):
     contrun = make_contrun(engine, user=users[0])
     image = {"image": request.getfixturevalue("tf14_image")} if python == "2.7" else {}
     contrun.write("code/train.py", WORKERS)
-    run = contrun.up(code="code", command="RANK=3 WORLD_SIZE=4 python train.py | cat", **image, **job_user)
+    run = contrun.up(code="code", command="RANK=3 WORLD_SIZE=4 python -u train.py | cat", **image, **job_user)
+    contrun.wait_for_log(run, "forked")
 
     def check():
         found = stacks(contrun, run)
@@ -75,11 +80,10 @@ def test_an_ordinary_user_sees_every_thread(request, make_contrun, engine, users
         assert {one.rank for one in found.processes if one.python} == {3}
         assert found.memory.used > 0
         assert found.shm.limit > 0
+        text = "\n".join(render(found))
+        assert "train.py:412 in work" in text and "waiting on a pipe" in text
 
     settles(check)
-    text = contrun("stacks").stdout
-    assert "train.py:412 in work" in text
-    assert "waiting on a pipe" in text
     (container,) = contrun.job_containers()
     assert not engine.client.api.inspect_container(container["Id"])["HostConfig"]["CapAdd"]
 
@@ -106,8 +110,8 @@ def test_stacks_hold_no_secret_no_escape_and_no_file_of_the_hosts(contrun, tmp_p
         exec(compile("time.sleep(600)", "/job/link.py", "exec"))
         """,
     )
-    run = contrun.up(code="code", command='python train.py "$MY_TOKEN"', secrets=["MY_TOKEN"])
-    text = eventually(lambda: [one for one in [contrun("stacks", run).stdout] if "link.py:1" in one])[0]
+    contrun.up(code="code", command='python train.py "$MY_TOKEN"', secrets=["MY_TOKEN"])
+    text = eventually(lambda: [one for one in [contrun("stacks").stdout] if "link.py:1" in one])[0]
     assert "train.py $MY_TOKEN" in text
     assert not [bad for bad in ("hunter2", "\x1b", "the host's own") if bad in text]
 
@@ -133,12 +137,12 @@ def test_another_host_that_shares_the_folder_gets_stacks_from_the_supervisor(hos
     assert b"<string>:1 in <module>" in out, err
 
 
-def test_a_run_without_stacks_says_so(host_contrun):
-    assert "no runs yet" in host_contrun("stacks", code=1).stderr
-    run = host_contrun.up(command="true")
-    host_contrun.wait(run)
-    assert "no stacks were saved" in host_contrun("stacks", run, code=1).stderr
-    assert "has no attempt 3" in host_contrun("stacks", run, "--attempt", "3", code=2).stderr
+def test_a_run_without_stacks_says_so(make_contrun, simulate):
+    assert "no runs yet" in make_contrun()("stacks", code=1).stderr
+    ended = simulate("exit 0")
+    run, contrun = ended.supervise()["id"], make_contrun(home=ended.run.home.path)
+    assert "no stacks were saved" in contrun("stacks", run, code=1).stderr
+    assert "has no attempt 3" in contrun("stacks", run, "--attempt", "3", code=2).stderr
 
 
 def test_the_step_that_asks_yama_for_leave_changes_nothing_else():
