@@ -17,7 +17,13 @@ from contrun.store.requests import Request
 from contrun.watch import describe, evidence
 from contrun.watch.culprit import interrupt
 from contrun.watch.evidence import Disk, Evidence
-from contrun.watch.hangs.verdict import NAN_REPORTS, Verdict, nan_is_sustained, standstill_threshold
+from contrun.watch.hangs.verdict import (
+    NAN_REPORTS,
+    PATIENCES,
+    Verdict,
+    nan_is_sustained,
+    standstill_threshold,
+)
 from contrun.watch.hangs.warnings import HangWarning
 from contrun.watch.hangs.watchdog import Watchdog
 from contrun.watch.metrics.gpus import GpuHistory, SpotCheck, gpu_states
@@ -64,7 +70,8 @@ class Watcher(Monitor):
         self._ticked: float | None = None
         self._measured: float | None = None
         self._printed = 0
-        self._stopped = self._paused = self._was_quiet = False
+        self._paused = self._was_quiet = False
+        self._stopped_since: float | None = None
         self._verdict: Verdict | None = None
         self._last_seen: float | None = None
         self._answering: Background[None] | None = None
@@ -185,8 +192,9 @@ class Watcher(Monitor):
         if reading and (cards := reading.among(self._attempt.gpus)):
             self._context.live["cards"] = [card.label for card in cards]
         self._last_seen = now if use.states else self._last_seen or now
-        self._stopped = any(state in "Tt" for state in use.states.values())
-        self._paused = self._stopped or self._meter.frozen()
+        stopped = any(state in "Tt" for state in use.states.values())
+        self._stopped_since = (self._stopped_since or now) if stopped else None
+        self._paused = stopped or self._meter.frozen()
         idle_clock.measured(use, seconds, printed, gpus)
         self._watchdog.note_writes(use, printed)
         self._resources.measured(use, idle_clock.clock, time.time())
@@ -244,8 +252,9 @@ class Watcher(Monitor):
             processes, printing = self._watchdog.processes, self._watchdog.grounds().printing
             text = self._hang_warning.text(verdict, processes, self.observed, printing)
             found["hang" if verdict.notify else "quiet"] = text
-        if self._stopped and self._was_quiet:
-            found["paused"] = describe.STOPPED
+        if self._stopped_since and self._was_quiet:
+            forgotten = now - self._stopped_since > PATIENCES["stalled"] * self._settings.patience
+            found["hang" if forgotten else "paused"] = describe.STOPPED
         if now - (self._last_seen or now) > _UNSEEN_SECONDS:
             found["unseen"] = describe.UNSEEN
         if self._nan_lasts():

@@ -116,6 +116,12 @@ def test_a_timeout_that_python_asked_for_is_waited_out_unlike_a_collectives():
     )
 
 
+def test_items_that_pass_along_the_jobs_own_queues_are_a_sign_of_life():
+    stage, feeder = Thread(8, wait=LOCK, frames=GETS + own()), Thread(9, wait=NAP, frames=own())
+    assert verdict(JOINS, stage, feeder, every=10) is None
+    assert verdict(JOINS, replace(stage, frames=GETS), feeder, every=10) is not None
+
+
 def test_a_job_that_an_alarm_may_wake_is_not_deadlocked():
     assert verdict(GETS, catches_alarm=True) == "waiting"
 

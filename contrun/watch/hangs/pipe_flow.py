@@ -31,7 +31,7 @@ def side_thread_moved(now: Look, before: Look) -> bool:
 
 
 def data_moved(now: Look, before: Look, printing: bool) -> bool:
-    """Whether anything came through the job's pipes, or from a disk or peer that a thread waits for.
+    """Whether anything came through the job's pipes or queues, or from a disk or peer that it waits for.
 
     `printing`: the job has output, which is judged by itself and not again in a filter that passes it on.
     """
@@ -60,5 +60,7 @@ def _receives(thread: Thread, was: Thread) -> bool:
         return False
     if wait.kind in ("network", "pipe"):
         return wait.target is not None
+    if wait.kind == "lock":  # with no timer, only another of the job's threads can have woken it
+        return wait.timed is False and was.wait.timed is False and thread.own_frame is not None
     on_pipes = wait.kind == "poll" and known.matches(known.OWN_PIPES, known.inner(thread))
     return (on_pipes and thread.read > was.read) or known.matches(known.SOCKET_READ, thread.frames[:1])

@@ -1,5 +1,6 @@
 """hung: the augmenter is stopped by signal for a benchmark and an error skips the signal that resumes it."""
 
+# verdict: warned
 import multiprocessing as mp
 import os
 import signal
