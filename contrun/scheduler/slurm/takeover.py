@@ -1,18 +1,20 @@
 """Settles what an earlier allocation left unfinished, before this one starts an attempt."""
 
 import os
-import subprocess
 from dataclasses import replace
+from functools import partial
 
+from contrun.base.keepalive import while_moving
 from contrun.base.machine import host_name
 from contrun.checkpoint.storage.retention import is_good
 from contrun.errors import ContrunError
 from contrun.runtime import folders
 from contrun.runtime.job import after_restart
 from contrun.runtime.launcher import Launcher
+from contrun.scheduler.slurm.folder_copy import copy_folder
 from contrun.store import events
 from contrun.store.context import Context
-from contrun.store.durable import remove_tree, sync_folder
+from contrun.store.durable import sync_folder
 from contrun.store.outcome import Ending
 from contrun.store.state import Attempt
 from contrun.supervise.ending import record_end
@@ -63,15 +65,10 @@ def _move_to_a_fresh_folder(context: Context, attempt: Attempt, node: str) -> No
     fresh = run.path / f"work-{attempt.number + 1}"
     if not run.work.is_relative_to(run.path) or run.work == fresh:
         return
-    remove_tree(fresh)
-    # Files may vanish under the copy; the checkpoint that is restored next makes the saves whole.
-    copied = subprocess.run(
-        ["cp", "-a", "--reflink=auto", "-T", run.work, fresh], capture_output=True, text=True
-    )
-    if any("No such file" not in line for line in copied.stderr.splitlines()):
-        raise ContrunError(
-            f"can't copy the work folder away from the lost node: {copied.stderr.strip()[-200:]}"
-        )
+    try:
+        while_moving(f"copying the work folder away from {node}", partial(copy_folder, run.work, fresh))
+    except OSError as error:
+        raise ContrunError(f"can't copy the work folder away from the lost node: {error}") from error
     link = run.path / ".work.current"
     link.unlink(missing_ok=True)
     link.symlink_to(fresh.name)
