@@ -1,12 +1,16 @@
 """Starting other programs: contrun's own background processes, and brief commands."""
 
 import os
+import signal
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from contrun.base.machine import Process
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -73,4 +77,19 @@ def run_entry_point(module: str) -> None:
     Boot entries, batch scripts and live processes of any release name the modules that call this, so
     those keep their places, whichever layer does the work.
     """
+    main = sys.modules["__main__"].__spec__
+    if main and sys.orig_argv[1] == "-m":  # as release 0.1.0 starts it, and `retire_if_outdated` knows it
+        os.execv(sys.executable, module_command(main.name, sys.argv[1:]))
     import_module(module).main()
+
+
+def retire_if_outdated(process: Process) -> bool:
+    """Kill a background process of release 0.1.0, which can't notice an upgrade. Say whether it is gone."""
+    with suppress(OSError), open(f"/proc/{process.pid}/cmdline", "rb") as file:
+        if file.read().partition(b"\0")[2].startswith(b"-m\0contrun.supervise."):
+            process.signal(signal.SIGKILL)
+            deadline = time.monotonic() + 2
+            while process.alive() and time.monotonic() < deadline:
+                time.sleep(0.01)
+            return not process.alive()
+    return False

@@ -1,6 +1,7 @@
 """Runs on real slurmctld and slurmd."""
 
 import json
+import os
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -12,6 +13,7 @@ from tests.core.training import assert_undisturbed, causes, trainer_keys
 from tests.rig import images
 from tests.rig.engine import Engine
 from tests.rig.polling import eventually
+from tests.stored.installation import Installation
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
@@ -297,3 +299,26 @@ def test_refusals_are_clear_and_leave_nothing(login, cluster, make_contrun):
     assert "can't see the state folder" in refused.stderr
     assert "CONTRUN_HOME" in refused.stderr
     assert unshared.json("ps", "-a", "--json") == []
+
+
+@pytest.mark.parametrize("then", ["finish", *(["requeue"] if os.environ.get("CONTRUN_TEST_WIDE") else [])])
+def test_the_releases_running_and_pending_jobs_go_on_after_an_upgrade(login, cluster, tmp_path_factory, then):
+    installation = Installation(login, tmp_path_factory)
+    running = login.up(**trainer_keys(login, HOLD=22))
+    pending = login.up(
+        name="later", runtime="host", command="echo $SLURM_JOB_ID", slurm={"options": ["--hold"]}
+    )
+    eventually(lambda: login.inspect(running)["checkpoints"])
+    login.wait_for_log(running, "holding")
+    installation.upgrade()
+    cluster("scontrol", "release", job(login, pending))
+    if then == "requeue":
+        cluster("scontrol", "requeue", job(login, running))
+    else:
+        (login.path(running) / "go").touch()
+    record = assert_undisturbed(login, running)
+    assert causes(record) == ["preempted"] * (then == "requeue") + ["completed"]
+    login("restore", running, record["checkpoints"][-1]["id"], "--to", "closing")
+    assert json.loads(next((login.project / "closing").rglob("state.json")).read_text())[0] == 40
+    assert login.wait(pending)["slurm_job"] == login.logs(pending).strip()
+    assert containers(cluster) == []

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from contrun.base.machine import host_name
+from contrun.base.processes import retire_if_outdated
 from contrun.errors import ContrunError
 from contrun.gpu.leases import default_folder
 from contrun.runtime.image import remembered
@@ -75,6 +76,8 @@ class Queue:
         if run.owned_here and not run.on_cluster:
             self._elsewhere.remove(run_id)
             state = run.state()
+            if state.supervisor and state.gpus is not None:
+                retire_if_outdated(state.supervisor)
             self._entries[run_id] = _Entry(run, signature, state, stop, _waiting(run, state))
 
     def advance(self) -> float:

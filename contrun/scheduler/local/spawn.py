@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from contrun.base.machine import Process
-from contrun.base.processes import children, detach
+from contrun.base.processes import children, detach, retire_if_outdated
 from contrun.store.durable import names_in
 from contrun.store.home import Home
 from contrun.store.requests import WAKE
@@ -26,9 +26,14 @@ def dispatcher(home: Home) -> Process | None:
     return process if process.alive() else None
 
 
+def _current_dispatcher(home: Home) -> Process | None:
+    running = dispatcher(home)
+    return None if running and retire_if_outdated(running) else running
+
+
 def start_dispatcher(home: Home, submitting: bool = False, from_login: bool = True) -> None:
     """Wake the dispatcher, or start one. With `submitting` it waits for a run that is on its way."""
-    if running := dispatcher(home):
+    if running := _current_dispatcher(home):
         running.signal(WAKE)
         return
     if any(child.poll() is None and child.args[-2:-1] == [str(home.path)] for child in children):  # type: ignore[index]
@@ -47,7 +52,7 @@ def start_dispatcher(home: Home, submitting: bool = False, from_login: bool = Tr
 
 def wake(home: Home) -> None:
     """From a background process: have the dispatcher look at the queue now."""
-    if running := dispatcher(home):
+    if running := _current_dispatcher(home):
         running.signal(WAKE)
     else:
         revive(home, from_login=False)
@@ -55,7 +60,7 @@ def wake(home: Home) -> None:
 
 def revive(home: Home, from_login: bool = True) -> None:
     """Start a dispatcher if this host has active runs and none, as after a reboot."""
-    if dispatcher(home):
+    if _current_dispatcher(home):
         return
     on_cluster = set(names_in(home.cluster_folder))
     for run in (home.run(one) for one in home.active_ids() if one not in on_cluster):

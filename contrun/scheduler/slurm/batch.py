@@ -11,6 +11,7 @@ import time
 import traceback
 from contextlib import suppress
 
+from contrun.base import upgrade
 from contrun.base.processes import module_command
 from contrun.runtime.launcher import Launcher
 from contrun.store import events
@@ -38,7 +39,9 @@ def is_ours(state: RunState) -> bool:
 class _Batch:
     def __init__(self, run: Run) -> None:
         self._run, self._restarts = run, Restarts(run.path / "supervisor.log")
-        self._sleeper = Sleeper(signal.SIGCHLD)
+        # A restart costs the supervisor too, so after an upgrade this stays until it needs an import.
+        self._sleeper = Sleeper(signal.SIGCHLD, hands_over=False)
+        upgrade.before_restart.append(self._kill_child)
         self._child: subprocess.Popen[bytes] | None = None
         self._terminated = False
         signal.signal(signal.SIGTERM, self._terminate)
@@ -48,6 +51,11 @@ class _Batch:
         self._terminated = True
         if self._child:
             self._child.terminate()
+
+    def _kill_child(self) -> None:
+        if self._child:
+            self._child.kill()
+            self._child.wait()
 
     def see_through(self) -> bool:
         """Whether the run has succeeded."""

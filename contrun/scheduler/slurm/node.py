@@ -72,6 +72,8 @@ def main() -> None:
         ) as context:
             context.clock = sleeper
             state, place = context.state, SlurmAllocation(context, environment, terminated)
+            if state.last:  # release 0.1.0 passed the same variables on, but didn't journal that
+                state.last.launch = {"inherit": place.variables, **state.last.launch}
             try:
                 _take_run(context, environment, allocation)
             except ContrunError as error:
