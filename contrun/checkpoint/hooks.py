@@ -84,12 +84,12 @@ class Checkpoints(Hook):
 
         return decision.action != "wait_for_room" or has_room(context)
 
-    def _must_keep(self, context: Context, job: Job, saved: bool) -> bool:
+    def _must_keep(self, context: Context, job: Job, saved: bool, resumed: bool = False) -> bool:
         if job.attempt.container is None:
             return False
         from contrun.checkpoint.container.keeping import keep_container_files
 
-        return keep_container_files(context, job, saved, self._is_last(context))
+        return keep_container_files(context, job, saved, not resumed and self._is_last(context))
 
     def _commit_kept(self, context: Context) -> None:
         """Commit a container that was kept with the newest saves. Lack of room is waited out."""
@@ -105,7 +105,7 @@ class Checkpoints(Hook):
         began, job = clock.monotonic(), job_of(context.run, last)
         if (error := _try_saving(context, job)) is None:
             context.warn(f"kept-{last.number}", None)
-            if not self._must_keep(context, job, saved=True):
+            if not self._must_keep(context, job, saved=True, resumed=True):
                 job.remove()
                 context.record(events.Cleared(last.number, kept=False))
         elif disk_space.is_lacking(error):
