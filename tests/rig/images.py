@@ -1,9 +1,12 @@
 """Test images, made from the machine's package sources because a test engine reaches no registry."""
 
 import io
+import os
+import re
 import shutil
 import sys
 import tarfile
+import zipfile
 
 import docker
 
@@ -25,6 +28,11 @@ HELLO_BASE = "busybox"
 TF14_BASE = "python:2.7.18-slim-buster"
 
 _TORCH = ("torch==2.13.0", "numpy", "safetensors", "h5py")
+_TORCH_UNUSED = r"^torch/(include/|test/|bin/(?!torch_shm_manager)|lib/.*test)|/tests/"
+_TORCH_WARM_UP = "import h5py, safetensors.torch, torch; torch.optim.Adam([torch.zeros(1)]).step()"
+_CONDA_UNUSED = r"opt/python/(share|include|conda-meta|man|lib/(tcl|tk|libtcl|libtk|libstdc))"
+# The Dockerfile imports TensorFlow, which compiles all that jobs need.
+_PIP_CONF = b"[global]\nno-index = yes\nfind-links = /wheels\n[install]\ncompile = no\n"
 _PATH = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -82,8 +90,8 @@ def _python27():
     def make(folder):
         prefix, wheels = folder / "prefix", folder / "wheels"
         call(
-            *(program("micromamba"), "create", "--yes", "--no-rc", "--always-copy", "--prefix", prefix),
-            *("--relocate-prefix", "/opt/python", "--channel", "conda-forge", *packages),
+            *(program("micromamba"), "create", "--yes", "--no-rc", "--no-pyc", "--always-copy"),
+            *("--prefix", prefix, "--relocate-prefix", "/opt/python", "--channel", "conda-forge", *packages),
         )
         call(
             *(*pip(), "download", "--no-deps", "--require-hashes", "--python-version=2.7", "--abi=cp27mu"),
@@ -92,15 +100,17 @@ def _python27():
         )
         shutil.copy(_debian() / "root.tar", folder)
         with tarfile.open(folder / "root.tar", "a") as tar:
-            tar.add(prefix, "opt/python")
+            tar.add(
+                prefix, "opt/python", filter=lambda one: None if re.match(_CONDA_UNUSED, one.name) else one
+            )
             for name in ("python", "python2", "python2.7", "pip"):
                 _add(tar, f"usr/local/bin/{name}", link=f"/opt/python/bin/{name}")
             tar.add(wheels, "wheels")
-            _add(tar, "etc/pip.conf", data=b"[global]\nno-index = yes\nfind-links = /wheels\n", mode=0o644)
+            _add(tar, "etc/pip.conf", data=_PIP_CONF, mode=0o644)
         shutil.rmtree(prefix)
         shutil.rmtree(wheels)
 
-    return cached("python2.7", (packages, requirements.read_text()), make)
+    return cached("python2.7", (packages, requirements.read_text(), _CONDA_UNUSED, _PIP_CONF), make)
 
 
 _ROOTS = {
@@ -154,9 +164,19 @@ def torch_folder():
     """PyTorch, numpy, safetensors and h5py for the Python of the PYTHON image, to put on PYTHONPATH."""
 
     def make(folder):
-        call(*pip(), "install", "--target", folder, "--python-version=3.11", "--only-binary=:all:", *_TORCH)
+        wheels = folder / "wheels"
+        call(*pip(), "download", "--dest", wheels, "--python-version=3.11", "--only-binary=:all:", *_TORCH)
+        for wheel in wheels.iterdir():
+            with zipfile.ZipFile(wheel) as archive:
+                for member in archive.infolist():
+                    if not (member.is_dir() or re.search(_TORCH_UNUSED, member.filename)):
+                        os.chmod(archive.extract(member, folder), 0o755)
+        shutil.rmtree(wheels)
+        # Jobs get the folder read-only, so the modules that they import are compiled here, and no others.
+        if sys.version_info[:2] == (3, 11):
+            call(sys.executable, "-S", "-c", _TORCH_WARM_UP, env={"PYTHONPATH": str(folder)})
 
-    return cached("torch", _TORCH, make)
+    return cached("torch", (_TORCH, _TORCH_UNUSED, _TORCH_WARM_UP), make)
 
 
 def torch_keys(**env):
