@@ -8,6 +8,7 @@ from contrun.gpu.cards import Card
 from contrun.runtime.docker import checks, trial
 from tests.rig.images import BUSYBOX
 from tests.rig.nvml import MISMATCH
+from tests.run.jobs import refused
 
 
 def examine(contrun, *flags, code=0):
@@ -59,6 +60,7 @@ def test_a_missing_toolkit_a_forbidden_socket_and_a_hung_machine(nvml, make_engi
     contrun = make_contrun(engine, user=users[0])
     found = examine(contrun, code=1)
     assert "install the NVIDIA Container Toolkit" in found["toolkit"] and found["trial"].startswith("ok")
+    assert "toolkit" in refused(contrun, "up", contrun.spec(command="true", gpus=1)).lower()
 
     nvml.hang()
     with engine.frozen():

@@ -8,7 +8,8 @@ import pytest
 
 from tests.project.checkout import fresh_clone
 from tests.rig.engine import Engine
-from tests.rig.system import cache_folder
+from tests.rig.images import TF14_BASE
+from tests.rig.system import cache_folder, call
 
 pytestmark = pytest.mark.slow
 
@@ -20,20 +21,41 @@ def shell(contrun, line):
     return output
 
 
+def lend_packages(contrun, clone):
+    """A .venv that borrows the tests' own packages, which leaves pip only contrun to install."""
+    call(contrun.python, "-m", "venv", "--without-pip", clone / ".venv")
+    (site,) = clone.glob(".venv/lib/*/site-packages")
+    (site / "tests-packages.pth").write_text(
+        str(contrun.python.parents[1] / site.relative_to(clone / ".venv"))
+    )
+
+
+def ran_hello(contrun, output):
+    run = contrun.wait("hello")["id"]
+    assert "step 3 of 3" in output
+    assert contrun.logs(run).startswith(f"hello from run {run}, attempt 1\nstep 1 of 3\n")
+    assert (contrun.path(run) / "result.txt").read_text()
+
+
 @pytest.mark.engine
-def test_with_no_docker_root_gets_a_private_engine_that_runs_tensorflow_too(host_contrun, engine, cleanup):
+@pytest.mark.parametrize("train", [False, pytest.param(True, marks=pytest.mark.wide)], ids=["plan", "train"])
+def test_with_no_docker_root_gets_a_private_engine_for_tensorflow_too(host_contrun, engine, cleanup, train):
     contrun = host_contrun
-    fresh_clone(contrun.project)
+    lend_packages(contrun, fresh_clone(contrun.project))
     private = Engine(contrun.root / "engine")
     cleanup.callback(private.remove)
     contrun.env |= {"CONTRUN_DEMO_ENGINE": str(private.folder), "CONTRUN_RIG_CACHE": str(cache_folder())}
 
     output = shell(contrun, "scripts/demo")
     assert "private one" in output
-    assert "step 3 of 3" in output
+    ran_hello(contrun, output)
 
     advice = re.search(r"To go on in this shell:\n\n(.*?)\n\n", output, re.S)[1]
-    assert re.search(r"^weights \w+$", shell(contrun, f"{advice} --set env.STEPS=100"), re.M)
+    assert private.client.api.images(TF14_BASE)
+    if train:
+        assert re.search(r"^weights \w+$", shell(contrun, f"{advice} --set env.STEPS=100"), re.M)
+    else:
+        assert "python train.py" in shell(contrun, f"{advice} --dry-run")
 
     again = shell(contrun, f"DOCKER_HOST={private.host} scripts/demo")
     assert "Using your Docker" in again
@@ -45,11 +67,14 @@ def test_with_no_docker_root_gets_a_private_engine_that_runs_tensorflow_too(host
     assert shell(contrun, "git status --porcelain") == ""
 
 
-def test_with_neither_docker_nor_root_it_uses_the_host_runtime(make_contrun, users):
+@pytest.mark.parametrize("lent", [True, pytest.param(False, marks=pytest.mark.wide)], ids=["lent", "bare"])
+def test_with_neither_docker_nor_root_it_uses_the_host_runtime(make_contrun, users, lent):
     contrun = make_contrun(user=users[0])
-    fresh_clone(contrun.project / "clone")
+    clone = fresh_clone(contrun.project / "clone")
+    if lent:
+        lend_packages(contrun, clone)
     subprocess.run(["chown", "-R", f"{users[0].name}:", contrun.project], check=True)
     contrun.env |= {name: value for name, value in os.environ.items() if name.startswith(("PIP_", "SSL_"))}
     output = shell(contrun, "clone/scripts/demo")
     assert "host runtime" in output
-    assert "step 3 of 3" in output
+    ran_hello(contrun, output)

@@ -29,6 +29,7 @@ def wheel(clone, tmp_path_factory):
     return built
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_package_and_the_images_and_nothing_else(clone, wheel):
     tracked = call("git", "ls-files", "contrun", "images", cwd=clone).splitlines()
     with zipfile.ZipFile(wheel) as archive:
@@ -46,14 +47,16 @@ def test_the_lock_file_has_every_dependency_and_names_no_host():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version, packed", [(VERSIONS[0], True), (VERSIONS[-1], False)])
+@pytest.mark.parametrize(
+    "version, packed", [(VERSIONS[0], True), pytest.param(VERSIONS[-1], False, marks=pytest.mark.wide)]
+)
 def test_the_wheel_and_the_repository_each_run_the_main_job(
     version, packed, clone, wheel, contrun, tf14_image, nvml
 ):
     assert f'requires-python = ">={VERSIONS[0]}"' in PROJECT
     venv = contrun.root / "venv"
     call(python_of(version), "-m", "venv", "--without-pip", venv)
-    contrun.python = venv / "bin/python"
+    contrun.python, contrun.forks = venv / "bin/python", False
     contrun.env["PATH"] = f"{venv}/bin:/usr/bin:/bin"
     pins = contrun.root / "pins.txt"
     pins.write_text("\n".join(re.findall(r"^(\w.*) \\$", (REPO / "requirements.lock").read_text(), re.M)))
@@ -62,7 +65,9 @@ def test_the_wheel_and_the_repository_each_run_the_main_job(
 
     source = wheel if packed else f"git+file://{clone}"
     call(*pip(), "--python", contrun.python, "install", "--no-compile", "--constraint", pins, source)
-    run = contrun.up("specs/tf14-cpu.yaml", "--set", "env.STEPS=200", "--set", "gpus=1")
+    # The CPU image stands in for TensorFlow's GPU image.
+    flags = ("--set", f"build.args.BASE={tf14_image}", "--set", "env.STEPS=200")
+    run = contrun.up("specs/tf14-gpu.yaml", *flags)
     assert len(contrun.wait(run)["attempts"][0]["gpus"]) == 1
     assert re.search(r"^step 200 .*^weights \w+$", contrun.logs(run), re.M | re.S)
     assert {process.cmdline()[0] for process in contrun.processes()} <= {str(contrun.python)}

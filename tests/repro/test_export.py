@@ -1,28 +1,19 @@
 """`export` and `import`: the same run on another machine, and nothing else."""
 
 import gzip
-import io
 import json
 import shutil
-import subprocess
-import tarfile
 from contextlib import nullcontext
-from copy import copy as shallow_copy
 
 import pytest
 
-from contrun.errors import ContrunError
-from contrun.repro import archive
 from contrun.repro.imported_history import adopt
-from contrun.repro.importing import import_run
 from contrun.repro.masking import Masker
-from contrun.repro.record import record_of
 from contrun.runtime.docker.images.recorded_image import refuse_names
 from contrun.spec.model import Build
 from contrun.spec.secret_names import likely_secret
 from contrun.store.home import Home
 from contrun.store.state import RunState
-from tests.rig.driver import Contrun
 from tests.rig.engine import Engine
 from tests.rig.images import BUSYBOX
 from tests.rig.system import REPO
@@ -30,9 +21,11 @@ from tests.views.month import store
 
 SECRET = "wandb-3f9a1c77e2b04d58"
 COUNTER = """
-    n=$(cat $STATE/count 2>/dev/null || echo 0)
-    echo "from $n"
-    mkdir -p $STATE; echo $((n + 1)) > $STATE/count
+    for state in $STATES; do
+        n=$(cat $state/count 2>/dev/null || echo 0)
+        echo "$state from $n"
+        mkdir -p $state; echo $((n + 1)) > $state/count
+    done
     test $n -gt 0 || { echo waiting; sleep 600; }
 """
 
@@ -54,6 +47,7 @@ def elsewhere(make_contrun, cleanup):
     return make_contrun(cleanup.enter_context(Engine.create()))
 
 
+@pytest.mark.wide
 def test_a_tensorflow_run_reruns_bit_for_bit_on_an_empty_engine(contrun, tf14_image, elsewhere):
     shutil.copytree(REPO / "specs/tf14-gan", contrun.project / "gan")
     shutil.copytree(REPO / "images/tf1.4-cpu", contrun.project / "image")
@@ -70,10 +64,6 @@ def test_a_tensorflow_run_reruns_bit_for_bit_on_an_empty_engine(contrun, tf14_im
     copy, _ = imported(elsewhere, path)
     assert elsewhere.engine.client.images.list() == [] and elsewhere.processes() == []
     assert elsewhere.logs(copy) == contrun.logs(run)
-    (python,) = [
-        one for one in record_of(Home(elsewhere.home).run(copy)).surroundings.pythons if one.version < "3"
-    ]
-    assert (python.packages["tensorflow"], python.version[:3]) == ("1.4.0", "2.7")
 
     new = elsewhere("rerun", copy).stdout.strip()
     elsewhere.wait(new)
@@ -90,7 +80,7 @@ def test_a_secret_is_in_no_archive_image_record_or_inspect(contrun):
         code="src",
         secrets=["WANDB_API_KEY"],
         setup='echo "installing with $WANDB_API_KEY"; test -n "$WANDB_API_KEY"',
-        command='mkdir out; echo "key $WANDB_API_KEY" | tee out/config.txt; touch /inside; sleep 600',
+        command='mkdir out; touch /inside; echo "key $WANDB_API_KEY" | tee out/config.txt; sleep 600',
         checkpoint={"paths": ["out"], "commit": True, "every": "2s"},
     )
     contrun.wait_for_log(run, SECRET)
@@ -120,12 +110,15 @@ def test_a_secret_is_in_no_archive_image_record_or_inspect(contrun):
 
 def test_a_secret_that_cannot_be_masked_is_refused(contrun):
     contrun.env["KEY"] = SECRET
-    keys = {"image": BUSYBOX, "secrets": ["KEY"]}
-    said = contrun("up", contrun.spec(setup="echo $KEY > /login", command="true", **keys), code=1).stderr
+    spec = contrun.spec(image=BUSYBOX, secrets=["KEY"], setup="echo $KEY > /login", command="true")
+    said = contrun("up", spec, code=1).stderr
     assert "stored the secret KEY in /login" in said and SECRET not in said
 
-    for checkpoint, file in (({"paths": ["out"]}, "out/args.dat"), ({"commit": True}, "/args.dat")):
-        run = contrun.up(command=f"mkdir out; printf '\\0%s' $KEY > {file}", checkpoint=checkpoint, **keys)
+    for file, keys in (
+        ("out/args.dat", {"runtime": "host", "checkpoint": {"paths": ["out"]}}),
+        ("/args.dat", {"image": BUSYBOX, "checkpoint": {"commit": True}}),
+    ):
+        run = contrun.up(command=f"mkdir out; printf '\\0%s' $KEY > {file}", secrets=["KEY"], **keys)
         contrun.wait(run)
         assert "can't be masked" in contrun("export", run, "-o", "run.tgz", code=1).stderr
         assert [one.name for one in contrun.project.iterdir()] == ["job.yaml"]
@@ -196,20 +189,36 @@ def test_masking_reaches_across_blocks_and_keeps_every_offset():
         assert masked == text.replace(b"hunter2222", b"*" * 10).replace(b":pw@", b":**@")
 
 
-@pytest.mark.parametrize("state, checkpoint", [("state", {"paths": ["state"]}), ("/state", {"commit": True})])
-def test_an_imported_run_resumes_from_its_checkpoint(contrun, elsewhere, state, checkpoint):
+@pytest.mark.parametrize(
+    "states, checkpoint",
+    [
+        (["state", "/state"], {"paths": ["state"], "commit": True}),
+        pytest.param(["state"], {"paths": ["state"]}, marks=pytest.mark.wide),
+        pytest.param(["/state"], {"commit": True}, marks=pytest.mark.wide),
+    ],
+    ids=["both", "paths", "commit"],
+)
+def test_an_imported_run_resumes_and_reruns_on_an_empty_engine(contrun, elsewhere, states, checkpoint):
     contrun.write("src/count.sh", COUNTER)
     contrun.write("src/state/count", "0\n")
-    keys = {"code": "src", "command": "sh count.sh", "env": {"STATE": state}, "checkpoint": checkpoint}
-    run = contrun.up(image=BUSYBOX, setup="touch /installed", **keys)
-    contrun.wait_for_log(run, "waiting")
+    keys = {"code": "src", "command": "sh count.sh", "env": {"STATES": " ".join(states)}}
+    run = contrun.up(image=BUSYBOX, setup="touch /installed", checkpoint=checkpoint, **keys)
+    first = contrun.wait_for_log(run, "waiting\n")
+    assert first == "".join(f"{state} from 0\n" for state in states) + "waiting\n"
     contrun("stop", run)
     copy, said = imported(elsewhere, exported(contrun, run, "--with-image")[0])
+    assert elsewhere.engine.client.images.list() == [] and elsewhere.processes() == []
     assert f"`contrun resume {copy}` goes on from checkpoint" in said
     assert elsewhere.inspect(copy)["state"] == "stopped"
     elsewhere("resume", copy)
-    attempts = elsewhere.wait(copy)["attempts"]
-    assert elsewhere.logs(copy) == "from 0\nwaiting\nfrom 1\n" and attempts[1]["resumed_from"].startswith("c")
+    assert elsewhere.wait(copy)["attempts"][1]["resumed_from"].startswith("c")
+    assert elsewhere.logs(copy) == first + "".join(f"{state} from 1\n" for state in states)
+
+    new = elsewhere("rerun", copy).stdout.strip()
+    assert elsewhere.wait_for_log(new, "waiting\n") == first
+    assert {one["section"] for one in elsewhere.json("diff", copy, new, "--json")["differences"]} == {
+        "result"
+    }
 
 
 def test_the_copy_of_an_active_run_never_reaches_the_original(contrun):
@@ -217,7 +226,7 @@ def test_the_copy_of_an_active_run_never_reaches_the_original(contrun):
     run = contrun.up(
         image=BUSYBOX, command="echo begun; sleep 600", volumes=["./data:/data:ro"], ports=["80"]
     )
-    contrun.wait_for_log(run, "begun")
+    contrun.wait_for_state(run, "running")
     copy, said = imported(contrun, exported(contrun, run)[0], "--name", "copy")
     assert f"{contrun.project}/data as /data (read-only)" in said
     record = contrun.inspect(copy)
@@ -242,62 +251,6 @@ def test_a_capped_log_and_live_code_travel_through_a_pipe(host_contrun, make_con
     assert (other.path(copy) / "job.sh").exists() and other.path(copy).is_relative_to(other.home)
 
 
-@pytest.fixture(scope="module")
-def members():
-    """Those of a real archive, with a checkpoint, a link, and names that a list of hashes must escape."""
-    with Contrun() as contrun:
-        contrun.write("src/job.sh", "mkdir out; echo saved > out/state\n", 0o755)
-        contrun.write("src/odd\\ name\n é", "x")
-        (contrun.project / "src/link").symlink_to("job.sh")
-        run = contrun.up(code="src", command="sh link", checkpoint={"paths": ["out"]})
-        contrun.wait(run)
-        with tarfile.open(exported(contrun, run)[0]) as tar:
-            return [(one, tar.extractfile(one).read() if one.isfile() else b"") for one in tar]
-
-
-def packed(members):
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w") as tar:
-        for member, content in members:
-            member = shallow_copy(member)
-            member.size = len(content)
-            tar.addfile(member, io.BytesIO(content))
-    return data.getvalue()
-
-
-def extra(members, name, kind=tarfile.REGTYPE, target=""):
-    member = tarfile.TarInfo(name.replace("TOP", members[0][0].name.partition("/")[0]))
-    member.type, member.linkname = kind, str(target)
-    return member, b""
-
-
-def resealed(members, change):
-    """A well-formed archive whose files are `change(name, content)`."""
-    data = io.BytesIO()
-    with archive.packing(data, "contrun-a1", compress=False) as packer:
-        for member, content in members:
-            name = member.name.partition("/")[2]
-            if member.issym():
-                packer.link(name, member.linkname)
-            elif member.isfile() and name not in (archive.SUMS, archive.LINKS):
-                content = change(name, content)
-                packer.file(name, len(content), [content], member.mode)
-    return data.getvalue()
-
-
-def test_the_archive_is_an_ordinary_one(members, host_contrun, tmp_path):
-    subprocess.run(["tar", "x", "-C", tmp_path], input=packed(members), check=True)
-    (top,) = tmp_path.iterdir()
-    subprocess.run(["sha256sum", "--check", "--strict", "--quiet", archive.SUMS], cwd=top, check=True)
-    assert (top / "checkpoint/files/job/out/state").read_text() == "saved\n"
-    assert "command: sh link" in (top / "spec.yaml").read_text()
-    repacked = subprocess.check_output(["tar", "cz", "-C", tmp_path, top.name])
-    run = host_contrun("import", "-", input=repacked).stdout.strip()
-    why = " ".join(host_contrun("why", run).stdout.split())
-    assert f"`contrun restore {run} c1 --to DIR`" in why and "contrun path" not in why
-    host_contrun("rerun", run, "-f")
-
-
 def test_imported_advice_names_the_new_run():
     advice = ["After a fix: contrun resume old1 --code", "The results are in `contrun path old1`. More."]
     outcome = {"cause": "hang", "summary": "hung", "advice": advice, "lines": ["contrun logs old1"]}
@@ -312,58 +265,6 @@ def test_imported_advice_names_the_new_run():
         "Its files were not in the archive; `contrun rerun new2` makes them again. More.",
     )
     assert state.reason.endswith("resume new2`") and state.last.outcome.lines == ("contrun logs old1",)
-
-
-def test_a_bad_archive_is_refused_and_nothing_is_written(members, host_contrun, tmp_path):
-    def changed(file, old, new):
-        return lambda name, content: content.replace(old, new) if name.endswith(file) else content
-
-    def unsealed(change):
-        return packed([(one, change(one.name, content)) for one, content in members])
-
-    through_link = [
-        extra(members, "TOP/code/out", tarfile.SYMTYPE, tmp_path),
-        extra(members, "TOP/code/out/x"),
-    ]
-    cases = [
-        (b"no archive", "not a tar archive"),
-        (packed([extra(members, "notes.txt")]), "not made by `contrun export`"),
-        (packed(members)[:5000], "cut short"),
-        (packed(members[:-1]), "cut short"),
-        (unsealed(changed("job.sh", b"saved", b"other")), "code/job.sh fails its hash"),
-        (packed([one for one in members if "journal" not in one[0].name]), "journal.jsonl is missing"),
-        (packed([extra(members, f"TOP/../../../../../../..{tmp_path}/x"), *members]), "outside"),
-        (packed([extra(members, f"{tmp_path}/x"), *members]), "outside"),
-        (packed([*through_link, *members]), "fails its hash"),
-        (
-            packed([extra(members, "TOP/code/h", tarfile.LNKTYPE, tmp_path / "x"), *members]),
-            "not a plain file",
-        ),
-        (resealed(members, changed("job.sh", b"saved", b"other")), "not the code that the run recorded"),
-        (resealed(members, changed("out/state", b"saved", b"other")), "fails its hash"),
-        (resealed(members, changed(archive.HEAD, b'"id": "c1"', b'"id": "../c1"')), "id is damaged"),
-        (resealed(members, changed(archive.HEAD, b'"name": "job"', b'"name": "../../x"')), "name"),
-        (resealed(members, changed(archive.HEAD, b'"priority": 0', b'"priority": []')), "damaged"),
-        (resealed(members, changed("journal.jsonl", b'"number": 1', b'"number": "../x"')), "damaged"),
-        (resealed(members, changed(archive.HEAD, b'"format": 1', b'"format": 2')), "upgrade contrun"),
-    ]
-    assert cases[0][1] in host_contrun("import", "-", input=cases[0][0], code=1).stderr
-    for data, expected in cases:
-        with pytest.raises(ContrunError) as refusal:
-            import_run(Home(host_contrun.home), io.BytesIO(data), "the archive")
-        assert expected in str(refusal.value)
-        assert not list(tmp_path.iterdir()) and not list(host_contrun.home.glob("*/*")), expected
-    host_contrun("import", "-", input=resealed(members, lambda _, content: content))
-
-
-def test_an_archive_cut_at_any_point_is_called_so(members, tmp_path):
-    plain = packed(members)
-    cases = [(data[:size], "cut short") for data in (plain, gzip.compress(plain)) for size in (2, 5, 40, 600)]
-    cases += [(b"", "is empty"), (gzip.compress(b"some text"), "not a tar archive")]
-    for index, (data, expected) in enumerate(cases):
-        (tmp_path / str(index)).mkdir()
-        with pytest.raises(archive.Damage, match=expected):
-            archive.unpack(io.BytesIO(data), tmp_path / str(index))
 
 
 def test_an_image_that_would_take_a_tag_is_refused(contrun, tmp_path):

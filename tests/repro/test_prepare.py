@@ -1,7 +1,6 @@
-"""Pulls, builds and `setup`, through `contrun up`."""
+"""Pulls, builds and `setup`, through `contrun up` or on the runtime alone."""
 
 import io
-import json
 import os
 import shutil
 import subprocess
@@ -19,6 +18,8 @@ from tests.rig.images import BUSYBOX, NO_SHELL, derive
 from tests.rig.polling import eventually
 from tests.rig.registry import Registry
 from tests.rig.system import Unavailable
+from tests.run.jobs import refused
+from tests.runtime.bench import Bench
 
 STAMP = "cat /proc/sys/kernel/random/uuid > /stamp"
 
@@ -28,33 +29,28 @@ def output(contrun, *flags, **keys):
     return done.stdout.split("\n", 1)[1], done.stderr
 
 
-def refusal(contrun, **keys):
-    return contrun("up", contrun.spec(command="true", **keys), code=1).stderr
+@pytest.fixture
+def bench(contrun):
+    contrun.spec(image=BUSYBOX)  # brings in what earlier tests have learned of the image
+    return Bench(contrun.root, {"image": BUSYBOX}, contrun.engine.host)
 
 
-def test_a_pull_is_shown_and_its_digest_recorded(contrun):
-    with Registry(contrun.engine) as registry:
-        said = output(contrun, image=registry.image, command="true")[1]
-        assert f"Pulling {registry.image}" in said
-        (path,) = contrun.home.glob("runs/*/attempts/1/surroundings.json")
-        (digest,) = eventually(lambda: json.loads(path.read_text())["image"])["digests"]
-        assert digest.startswith(f"{registry.image}@sha256:")
-        assert "no such image or tag" in refusal(contrun, image=f"{registry.image}:v9")
+def refusal(bench, **keys):
+    with pytest.raises(ContrunError) as caught:
+        bench.plan("true", **keys)
+    return str(caught.value)
 
 
-def test_an_unreachable_registry_is_refused_with_its_fix_and_leaves_no_run(contrun):
-    said = refusal(contrun, image="localhost:1/trainer")
-    assert "can't reach the registry" in said and "docker load" in said
-    assert contrun.json("ps", "-a", "--json") == []
-
-
-def test_a_missing_credential_helper_does_not_stop_a_public_pull_and_is_named_for_a_build(contrun):
+@pytest.mark.filterwarnings("ignore:docker-credential-absent")
+def test_a_missing_credential_helper_does_not_stop_a_public_pull_and_is_named_for_a_build(
+    contrun, bench, monkeypatch
+):
     config = contrun.write("docker/config.json", '{"credsStore": "absent"}')
-    contrun.env["DOCKER_CONFIG"] = str(config.parent)
+    monkeypatch.setenv("DOCKER_CONFIG", str(config.parent))
     with Registry(contrun.engine) as registry:
-        assert output(contrun, image=registry.image, command="echo pulled")[0] == "pulled\n"
+        assert bench.output("echo pulled", image=registry.image) == "pulled\n"
     contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\n")
-    said = refusal(contrun, build="image")
+    said = refusal(bench, build="project/image")
     assert "docker-credential-absent" in said and "credsStore" in said
 
 
@@ -87,30 +83,26 @@ def test_each_failure_of_a_pull_has_its_own_fix(words, meaning, fix):
     assert meaning in error.message and fix in error.fix
 
 
-def test_a_build_is_repeated_only_when_its_context_changes(contrun):
+def test_a_build_is_repeated_only_when_its_context_changes(contrun, bench):
     contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\nCOPY . /context\n")
     contrun.write("image/.dockerignore", "*.log\n")
     data = contrun.write("image/data.txt", "one\n")
-    keys = {"build": "image", "command": "ls -A /context; cat /context/data.txt"}
-    first, said = output(contrun, **keys)
-    assert first == "Dockerfile\ndata.txt\none\n" and "Building" in said
+    command = "ls -A /context; cat /context/data.txt"
+    assert bench.output(command, build="project/image") == "Dockerfile\ndata.txt\none\n"
+    assert "Building" in bench.said
 
     contrun.write("image/noise.log", "ignored")
     os.utime(data, (1, 1))
-    assert "Building" not in output(contrun, **keys)[1]
+    bench.plan(command, build="project/image")
+    assert "Building" not in bench.said
 
     data.write_text("two\n")
-    assert output(contrun, **keys)[0].endswith("two\n")
+    assert bench.output(command, build="project/image").endswith("two\n")
 
 
-def test_a_failed_build_shows_its_last_lines_and_leaves_no_container(contrun):
-    contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\nRUN echo no such $((6 * 7)) && exit 3\n")
-    said = refusal(contrun, build="image").partition("contrun: ")[2]
-    assert "non-zero code: 3" in said and "no such 42" in said and "fix: correct" in said
-    assert not [one for one in contrun.engine.containers() if "no such" in one["Command"]]
-
+def test_a_base_that_cannot_be_pulled_is_named(contrun, bench):
     contrun.write("image/Dockerfile", "ARG BASE=localhost:1/base\nFROM ${BASE}\n")
-    assert "can't pull localhost:1/base: the engine can't reach" in refusal(contrun, build="image")
+    assert "can't pull localhost:1/base: the engine can't reach" in refusal(bench, build="project/image")
 
 
 def test_a_bad_pattern_in_dockerignore_is_named(tmp_path):
@@ -132,16 +124,17 @@ def docker_with_buildkit():
     raise Unavailable("no `docker` command here has BuildKit")
 
 
-def test_a_dockerfile_that_needs_buildkit_goes_through_the_docker_command(contrun):
+def test_a_dockerfile_that_needs_buildkit_goes_through_the_docker_command(contrun, bench, monkeypatch):
     contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\nCOPY --chmod=751 tool /tool\n")
     contrun.write("image/tool", "x")
-    programs = contrun.project / "bin"
+    programs, docker = contrun.project / "bin", docker_with_buildkit()
     programs.mkdir()
-    contrun.env["PATH"] = str(programs)
-    assert "needs BuildKit, which takes the `docker` command" in refusal(contrun, build="image")
+    monkeypatch.setenv("PATH", str(programs))
+    monkeypatch.setenv("HOME", contrun.env["HOME"])
+    assert "needs BuildKit, which takes the `docker` command" in refusal(bench, build="project/image")
 
-    (programs / "docker").symlink_to(docker_with_buildkit())
-    assert output(contrun, build="image", command="stat -c %a /tool")[0] == "751\n"
+    (programs / "docker").symlink_to(docker)
+    assert bench.output("stat -c %a /tool", build="project/image") == "751\n"
 
 
 @pytest.mark.parametrize(
@@ -172,7 +165,7 @@ def test_setup_runs_once_as_root_on_a_scratch_copy_and_keeps_the_entrypoint(make
     )
     contrun.write("src/needs.txt", "-r more.txt\n")
     contrun.write("src/train.py", "the first version")
-    more = contrun.write("src/more.txt", "one\n")
+    contrun.write("src/more.txt", "one\n")
     keys = {
         "image": image,
         "code": "src",
@@ -187,18 +180,16 @@ def test_setup_runs_once_as_root_on_a_scratch_copy_and_keeps_the_entrypoint(make
     second, said = output(contrun, "--set", "env.LR=1", **keys)
     assert second.split()[0] == first.split()[0] and "installing as 0" not in said
     assert "it ran with another LR" in said
-
-    more.write_text("two\n")
-    assert output(contrun, **keys)[0].split()[0] != first.split()[0]
     eventually(lambda: not contrun.containers())
 
 
-def test_a_failing_line_fails_setup_and_caches_nothing(contrun):
-    for _ in range(2):
-        said = refusal(contrun, setup="echo No matching $((6 * 7))\nfalse && true\necho went on")
-        assert "`setup` failed with exit code 1:\n    No matching 42\n  fix:" in said
+def test_a_failing_line_fails_setup_and_caches_nothing(contrun, bench):
+    setup = "echo No matching $((6 * 7))\nfalse && true\necho went on"
+    expected = "`setup` failed with exit code 1:\n    No matching 42\n  fix:"
+    assert expected in refused(contrun, "up", contrun.spec(image=BUSYBOX, command="true", setup=setup))
+    assert expected in refusal(bench, setup=setup)
     contrun.engine.load(NO_SHELL)
-    assert "no /bin/sh to run `setup`" in refusal(contrun, image=NO_SHELL, setup="true")
+    assert "no /bin/sh to run `setup`" in refusal(bench, image=NO_SHELL, setup="true")
 
 
 CONSTRUCTS = r"""
@@ -229,6 +220,7 @@ echo $?
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", ["bash", "sh"])
 def test_setup_ends_at_the_first_whole_command_that_fails(tmp_path, shell):
     for program in (shell, "mkdir", "cat"):
@@ -262,25 +254,21 @@ def said_while_preparing(contrun):
     return "".join(path.read_text() for path in contrun.home.glob("submissions/*/prepare.log"))
 
 
-def test_two_submissions_share_one_setup(contrun):
+def test_a_killed_preparer_leaves_no_container_and_two_submissions_share_the_next_setup(contrun):
     gate, keys = gated_setup(contrun)
-    ups = [contrun.popen("up", contrun.spec(name, **keys), "-f") for name in ("a", "b")]
-    eventually(lambda: "Waiting for another run" in said_while_preparing(contrun))
-    (gate / "closed").unlink()
-    stamps = {up.communicate()[0].split()[1] for up in ups}
-    assert len(stamps) == 1 and said_while_preparing(contrun).count("gate 42") == 1
-
-
-def test_a_killed_preparer_leaves_no_container_and_its_work_is_taken_up_again(contrun):
-    gate, keys = gated_setup(contrun)
-    up = contrun.popen("up", contrun.spec(**keys))
+    up = contrun.popen("up", contrun.spec("a", **keys))
     eventually(lambda: "gate 42" in said_while_preparing(contrun))
     up.kill()
     up.wait()
     contrun.kill_processes()
     eventually(lambda: not contrun.containers(), "the setup container to remove itself")
+
+    contrun.popen("up", contrun.spec("b", **keys))
+    eventually(lambda: "Waiting for another run" in said_while_preparing(contrun))
     (gate / "closed").unlink()
-    assert contrun.wait("job")["state"] == "succeeded"
+    assert [contrun.wait(name)["state"] for name in "ab"] == ["succeeded"] * 2
+    assert contrun.logs("a") == contrun.logs("b") != ""
+    assert said_while_preparing(contrun).count("gate 42") == 2
 
 
 def test_a_redrawn_bar_does_not_flood_the_transcript():

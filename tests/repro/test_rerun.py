@@ -1,10 +1,7 @@
 """The record, `rerun` and `diff`."""
 
-import os
 import subprocess
 import sys
-
-import pytest
 
 from contrun import __version__
 from contrun.repro.compare import compare
@@ -55,14 +52,32 @@ def git(contrun, *words):
     return subprocess.check_output(["git", *who, *words], cwd=contrun.project, text=True).strip()
 
 
-def test_even_an_instant_job_gets_a_whole_record(nvml, contrun):
-    contrun.write("train.py", "old\n")
+def test_even_an_instant_job_gets_a_whole_record_and_diff_compares_two(nvml, contrun):
+    script = contrun.write("train.sh", "rate=0\n")
     git(contrun, "init", "-q")
-    git(contrun, "add", "train.py")
+    git(contrun, "add", "train.sh")
     git(contrun, "commit", "-qm", "Start")
-    contrun.write("train.py", "new\n")
-    found = record(contrun, finished(contrun, code=".", gpus=1, setup=INSTALL.format("1.0"), command="true"))
+    script.write_text("rate=1\n")
+    gone = contrun.write("gone.txt", "x\n")
+    keys = {"code": ".", "gpus": 1, "command": "sh train.sh", "resume": "off"}
+    a = finished(contrun, setup=INSTALL.format("1.0"), env={"LR": "1e-3"}, **keys)
+    the_record_is_whole(contrun, record(contrun, a))
 
+    script.write_text("rate=2\nexit 3\n")
+    gone.unlink()
+    b = contrun.up(setup=INSTALL.format("2.0"), env={"LR": "1e-4"}, **keys)
+    contrun.wait(b, code=3)
+    record(contrun, b)
+    found = differences(contrun, a, b)
+    assert found["spec", "env.LR"] == ("1e-3", "1e-4") and found["packages", "my-lib"] == ("1.0", "2.0")
+    assert found["code", "gone.txt"][1] is None and found["result", "exit code"] == ("0", "3")
+    assert ("image", "id") in found and ("spec", "command") not in found
+    shown = contrun("diff", a, b).stdout
+    assert "  env.LR: 1e-3 -> 1e-4\n" in shown and "    -rate=1\n    +rate=2\n" in shown
+    assert "rate" not in contrun("diff", a, b, "--brief").stdout
+
+
+def the_record_is_whole(contrun, found):
     on = found.surroundings
     assert (on.contrun, on.driver, on.driver_cuda) == (__version__, "535.183.01", "12.2")
     assert on.engine == f"Docker {contrun.engine.client.version()['Version']}"
@@ -70,7 +85,10 @@ def test_even_an_instant_job_gets_a_whole_record(nvml, contrun):
     (python,) = on.pythons
     assert python.version.startswith("3.11") and python.packages["my-lib"] == "1.0"
     assert found.image.base == contrun.engine.client.images.get(PYTHON).id != found.image.id
-    assert found.code["commit"] == git(contrun, "rev-parse", "HEAD") and "-old\n+new" in found.code["patch"]
+    assert (
+        found.code["commit"] == git(contrun, "rev-parse", "HEAD")
+        and "-rate=0\n+rate=1" in found.code["patch"]
+    )
     eventually(lambda: not contrun.containers())
 
 
@@ -91,16 +109,16 @@ def test_a_host_job_records_the_python_that_it_names_and_its_live_commit(host_co
     assert "worked live" in said and "packages: new none -> 2.0" in said
 
 
-def test_rerun_has_the_submitted_code_and_image_though_both_have_moved_on(make_engine, make_contrun):
-    engine = make_engine()
-    contrun = make_contrun(engine)
-    derive(engine.client, "trainer", "RUN echo first > /version")
-    script = contrun.write("src/job.sh", "cat /version; echo submitted; echo 'echo rewritten' > job.sh\n")
-    run = finished(contrun, image="trainer", code="src", command="sh job.sh")
+def test_rerun_has_the_submitted_code_and_image_though_both_have_moved_on(contrun):
+    client, image = contrun.engine.client, f"contrun-test/trainer:{contrun.root.name}"
+    derive(client, image, "ENV VERSION=first", home=contrun.home)
+    script = contrun.write("src/job.sh", "echo $VERSION; echo submitted; echo 'echo rewritten' > job.sh\n")
+    run = finished(contrun, image=image, code="src", command="sh job.sh")
     record(contrun, run)
     script.write_text("echo edited\n")
-    derive(engine.client, "trainer", "RUN echo second > /version")
-    engine.client.images.prune()
+    derive(client, image, "ENV VERSION=second", home=contrun.home)
+    eventually(lambda: not contrun.containers())
+    client.images.prune({"label": f"contrun.home={contrun.home}"})
 
     new, printed, said = again(contrun, run)
     assert new != run and printed == "first\nsubmitted\n" and "are the same" in said
@@ -109,8 +127,11 @@ def test_rerun_has_the_submitted_code_and_image_though_both_have_moved_on(make_e
 
 def test_rerun_pulls_a_removed_image_by_its_digest(contrun):
     with Registry(contrun.engine) as registry:
-        run = finished(contrun, image=registry.image, command="ls /tmp")
+        done = contrun("up", contrun.spec(image=registry.image, command="ls /tmp"), "-f")
+        assert f"Pulling {registry.image}" in done.stderr
+        run = done.stdout.split()[0]
         image = record(contrun, run).image
+        assert [digest.partition("sha256:")[0] for digest in image.digests] == [f"{registry.image}@"]
         eventually(lambda: not contrun.containers())
         contrun.engine.client.api.remove_image(image.id, force=True)
         new, printed, said = again(contrun, run)
@@ -132,10 +153,11 @@ def test_rerun_rebuilds_a_removed_image_from_the_context_that_it_had_and_says_so
     assert printed.startswith("then") and "this is not the image that the run had" in said
 
 
-def test_rerun_says_what_it_could_not_keep(nvml, contrun):
+def test_rerun_says_what_it_could_not_keep(nvml, host_contrun):
+    contrun = host_contrun
     contrun.write("data/x", "")
     contrun.env["TOKEN"] = "the-first-value"
-    keys = {"gpus": 1, "volumes": ["./data:/data"], "secrets": ["TOKEN"], "image": BUSYBOX}
+    keys = {"gpus": 1, "volumes": ["./data:/job/data"], "secrets": ["TOKEN"]}
     run = finished(contrun, command='test -n "$TOKEN"', **keys)
     record(contrun, run)
     nvml.reset(driver="570.86", name="NVIDIA A100")
@@ -148,7 +170,7 @@ def test_rerun_says_what_it_could_not_keep(nvml, contrun):
     (contrun.project / "data").rename(contrun.project / "moved")
     assert "which is not there" in contrun("rerun", run, code=1).stderr
     del contrun.env["TOKEN"]
-    again(contrun, run, "--set", "volumes=[./moved:/data]")
+    again(contrun, run, "--set", "volumes=[./moved:/job/data]")
 
 
 def test_rerun_of_a_host_sweep_keeps_its_variables_and_takes_overrides(host_contrun):
@@ -169,26 +191,6 @@ def test_rerun_refuses_frozen_code_that_was_changed(host_contrun):
     (Home(host_contrun.home).run(run).frozen_code() / "job.sh").write_text("false\n")
     assert "has been changed or removed" in host_contrun("rerun", run, code=1).stderr
     again(host_contrun, run, "--set", "code=src")
-
-
-@pytest.mark.slow
-def test_diff_shows_spec_code_image_packages_and_result(contrun):
-    script = contrun.write("src/train.py", "rate = 1\nprint(rate)\n")
-    contrun.write("src/gone.txt", "x\n")
-    keys = {"code": "src", "command": "python train.py", "resume": "off"}
-    a = finished(contrun, setup=INSTALL.format("1.0"), env={"LR": "1e-3"}, **keys)
-    script.write_text("rate = 2\nprint(rate)\nexit(3)\n")
-    os.remove(contrun.project / "src/gone.txt")
-    b = contrun.up(setup=INSTALL.format("2.0"), env={"LR": "1e-4"}, **keys)
-    contrun.wait(b, code=3)
-
-    found = differences(contrun, a, b)
-    assert found["spec", "env.LR"] == ("1e-3", "1e-4") and found["packages", "my-lib"] == ("1.0", "2.0")
-    assert found["code", "gone.txt"][1] is None and found["result", "exit code"] == ("0", "3")
-    assert ("image", "id") in found and ("spec", "command") not in found
-    shown = contrun("diff", a, b).stdout
-    assert "  env.LR: 1e-3 -> 1e-4\n" in shown and "    -rate = 1\n    +rate = 2\n" in shown
-    assert "rate" not in contrun("diff", a, b, "--brief").stdout
 
 
 def test_diff_shows_the_dockerfile_and_the_context(host_contrun):

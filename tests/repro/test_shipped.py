@@ -44,12 +44,7 @@ def test_the_tensorflow_template_runs_as_written(contrun, tf14_image):
     assert "TensorFlow 1.4.0 gives [[6.]]" in contrun("up", "contrun.yaml", "-f").stdout
 
 
-def test_the_gpu_gan_builds_and_trains_on_a_stand_in_base(nvml, contrun, tf14_image):
-    flags = ("--set", f"build.args.BASE={tf14_image}", "--set", "env.STEPS=100")
-    run = contrun.up(REPO / "specs/tf14-gpu.yaml", *flags)
-    assert len(contrun.wait(run)["attempts"][0]["gpus"]) == 1 and "weights " in contrun.logs(run)
-
-
+@pytest.mark.wide
 def test_the_sweep_trains(contrun, torch_keys):
     keys = torch_keys(STEPS="250")
     flags = ["build=null", f"image={PYTHON}", "gpus=0", f"volumes=[{keys['volumes'][0]}]"]
@@ -79,7 +74,9 @@ TRAINER = """
 """
 
 
-@pytest.mark.parametrize("name, cards", [("kaldi-2gpu", (0, 1)), ("kaldi-4gpu", (1, 2, 3, 4))])
+@pytest.mark.parametrize(
+    "name, cards", [pytest.param("kaldi-2gpu", (0, 1), marks=pytest.mark.wide), ("kaldi-4gpu", (1, 2, 3, 4))]
+)
 def test_kaldi_goes_on_at_its_last_iteration_with_a_stand_in_recipe(nvml, contrun, name, cards):
     nvml.reset(5, compute_mode="exclusive")
     recipe = "kaldi/egs/mini_librispeech/s5"

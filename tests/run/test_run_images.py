@@ -33,5 +33,6 @@ def test_a_build_shows_progress_and_survives_a_disconnect(contrun, sshd):
 
 def test_a_failed_build_shows_its_output_and_leaves_nothing(contrun):
     contrun.write("image/Dockerfile", f"FROM {BUSYBOX}\nRUN echo no-compiler-$((6 * 7)); exit 3")
-    assert "no-compiler-42" in refused(contrun, "up", contrun.spec(build="image", command="true"))
+    said = refused(contrun, "up", contrun.spec(build="image", command="true")).partition("contrun: ")[2]
+    assert "non-zero code: 3" in said and "no-compiler-42" in said and "fix: correct" in said
     assert not [one for one in contrun.engine.containers() if "no-compiler" in one["Command"]]

@@ -1,27 +1,21 @@
 """Limits hold, or are reported."""
 
-from tests.run.jobs import gate
-
 MB = 1 << 20
 
 
-def test_the_engine_is_given_every_limit(contrun):
+def test_the_engine_is_given_every_limit(docker_bench):
     resources = {"cpus": 0.5, "memory": "200MB", "shm": "100MB", "pids": 99, "ulimits": {"nofile": 777}}
-    command = f"ulimit -n; df --output=size -B1M /dev/shm | tail -1 | tr -d ' '; echo end; {gate()}"
-    run = contrun.up(command=command, resources=resources)
-    assert contrun.wait_for_log(run, "end\n") == "777\n100\nend\n"
-    (container,) = contrun.job_containers()
-    config = contrun.engine.client.api.inspect_container(container["Id"])["HostConfig"]
+    command = "ulimit -n; df --output=size -B1M /dev/shm | tail -1 | tr -d ' '"
+    assert docker_bench.output(command, resources=resources) == "777\n100\n"
+    config, info = docker_bench.container["HostConfig"], docker_bench.contrun.engine.client.info()
     assert config["NanoCpus"] / 1e9 == 0.5 or config["CpuQuota"] / config["CpuPeriod"] == 0.5
     assert (config["Memory"], config["PidsLimit"]) == (200 * MB, 99)
     # An engine that can't limit swap says so by recording -1.
-    assert config["MemorySwap"] == (200 * MB if contrun.engine.client.info()["SwapLimit"] else -1)
+    assert config["MemorySwap"] == (200 * MB if info["SwapLimit"] else -1)
 
 
-def test_shm_is_far_above_dockers_default(contrun):
-    run = contrun.up(command="df --output=size -B1M /dev/shm | tail -1")
-    contrun.wait(run)
-    assert int(contrun.logs(run)) >= 1024
+def test_shm_is_far_above_dockers_default(docker_bench):
+    assert int(docker_bench.output("df --output=size -B1M /dev/shm | tail -1")) >= 1024
 
 
 def test_a_job_over_its_memory_is_killed_and_told_so(contrun):
@@ -30,8 +24,8 @@ def test_a_job_over_its_memory_is_killed_and_told_so(contrun):
     assert contrun.wait(run, code=137)["attempts"][0]["cause"] == "oom"
 
 
-def test_a_job_at_its_pids_limit_can_still_be_stopped(contrun):
-    contrun.write(
+def test_a_job_at_its_pids_limit_can_still_be_stopped(docker_bench):
+    docker_bench.write(
         "spawn.py",
         """
         import os, signal, time
@@ -45,10 +39,11 @@ def test_a_job_at_its_pids_limit_can_still_be_stopped(contrun):
             time.sleep(3000)
         """,
     )
-    run = contrun.up(code=".", command="python3 spawn.py", resources={"pids": 30}, stop={"grace": "1m"})
-    assert 10 < int(contrun.wait_for_log(run, "\n").split()[-1]) < 30
-    contrun("stop", run)
-    assert "saved" in contrun.logs(run)
+    docker_bench.start("python3 spawn.py", resources={"pids": 30})
+    assert 10 < int(docker_bench.wait_for_log("\n").split()[-1]) < 30
+    docker_bench.job.signal("TERM")
+    docker_bench.end()
+    assert "saved" in docker_bench.log
 
 
 def test_the_host_runtime_sets_ulimits_and_reports_what_it_cannot_enforce(host_contrun):

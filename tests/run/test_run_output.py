@@ -5,29 +5,38 @@ import re
 import pytest
 
 from tests.rig.images import BUSYBOX, NO_SHELL
-from tests.run.jobs import gate, read_until, release
+from tests.run.jobs import read_until, release
+
+# Neither a newline nor a flush.
+BAR = r"""
+    import os, sys, time
+    for done in (1, 2):
+        sys.stdout.write("\r%d/2 \u2588" % done)
+        while not os.path.exists("go%d" % done):
+            time.sleep(0.05)
+"""
 
 
-def test_a_progress_bar_shows_live(any_contrun):
-    # Neither a newline nor a flush.
-    any_contrun.write(
-        "bar.py",
-        r"""
-        import os, sys, time
-        for done in (1, 2):
-            sys.stdout.write("\r%d/2 \u2588" % done)
-            while not os.path.exists("go%d" % done):
-                time.sleep(0.05)
-        """,
-    )
-    run = any_contrun.up(code=".", command="python3 bar.py")
-    follower = any_contrun.popen("logs", "-f", run)
+def test_a_progress_bar_shows_live_and_a_wait_that_gives_up_leaves_it_alone(host_contrun):
+    host_contrun.write("bar.py", BAR)
+    run = host_contrun.up(code=".", command="python3 bar.py")
+    follower = host_contrun.popen("logs", "-f", run)
+    host_contrun("wait", run, "--timeout", "200ms", code=124)
     for done in (1, 2):
         frame = f"\r{done}/2 █".encode()
         assert read_until(follower.stdout, frame) == frame
-        release(any_contrun, run, f"go{done}")
+        release(host_contrun, run, f"go{done}")
     assert follower.communicate()[0] == b""
     assert follower.returncode == 0
+    assert host_contrun.wait(run)["state"] == "succeeded"
+
+
+def test_a_progress_bar_leaves_a_container_frame_by_frame(docker_bench):
+    docker_bench.write("bar.py", BAR)
+    docker_bench.start("python3 bar.py")
+    assert docker_bench.wait_for_log("1/2 █") == "\r1/2 █"
+    docker_bench.write("go1", "")
+    assert docker_bench.wait_for_log("2/2 █") == "\r1/2 █\r2/2 █"
 
 
 def test_up_follows_every_stream_and_exits_as_the_trainer_before_a_tee_did(any_contrun):
@@ -45,17 +54,8 @@ def test_up_follows_every_stream_and_exits_as_the_trainer_before_a_tee_did(any_c
     assert (any_contrun.path("job") / "log").read_text() == "epoch 1\n"
 
 
-def test_wait_gives_up_with_124_and_leaves_the_job_alone(host_contrun):
-    run = host_contrun.up(command=gate())
-    host_contrun("wait", run, "--timeout", "1s", code=124)
-    release(host_contrun, run)
-    assert host_contrun.wait(run)["state"] == "succeeded"
-
-
-def test_an_image_with_sh_but_no_bash(contrun):
-    run = contrun.up(image=BUSYBOX, command="echo $((6 * 7)) | cat; exit 4", resume="off")
-    contrun.wait(run, code=4)
-    assert contrun.logs(run) == "42\n"
+def test_an_image_with_sh_but_no_bash(docker_bench):
+    assert docker_bench.output("echo $((6 * 7)) | cat; exit 4", code=4, image=BUSYBOX) == "42\n"
 
 
 def test_an_image_without_sh_runs_with_a_warning(contrun):
@@ -67,6 +67,5 @@ def test_an_image_without_sh_runs_with_a_warning(contrun):
 
 
 @pytest.mark.parametrize("command", ["no-such-trainer --fast", ["no-such-trainer"]], ids=["line", "argv"])
-def test_a_missing_program_fails_and_is_named(any_contrun, command):
-    done = any_contrun("up", "-f", any_contrun.spec(command=command), code=127)
-    assert "no-such-trainer" in done.stdout + done.stderr
+def test_a_missing_program_fails_and_is_named(any_bench, command):
+    assert "no-such-trainer" in any_bench.output(command, code=127)

@@ -21,11 +21,6 @@ def test_no_permission_on_the_socket(make_contrun, engine, users):
     assert f"usermod -aG docker {users[0].name}" in refused(contrun, "up", contrun.spec(command="true"))
 
 
-def test_no_nvidia_toolkit(make_engine, make_contrun, nvml):
-    contrun = make_contrun(make_engine(gpu_hook=False))
-    assert "toolkit" in refused(contrun, "up", contrun.spec(command="true", gpus=1)).lower()
-
-
 def test_no_nvidia_driver(any_contrun, nvml):
     nvml.fail(None, 9)
     assert "driver" in refused(any_contrun, "up", any_contrun.spec(command="true", gpus=1))
@@ -40,12 +35,14 @@ def test_more_gpus_than_exist(any_contrun, nvml):
 
 def test_no_such_image(contrun, cleanup):
     image = f"{cleanup.enter_context(Registry(contrun.engine)).address}/misspelt:1.4"
-    assert image in refused(contrun, "up", contrun.spec(image=image, command="true"))
+    message = refused(contrun, "up", contrun.spec(image=image, command="true"))
+    assert image in message and "no such image or tag" in message
 
 
 def test_a_registry_that_cannot_be_reached(contrun):
     image = "127.0.0.1:9/trainer"
-    assert image in refused(contrun, "up", contrun.spec(image=image, command="true"))
+    message = refused(contrun, "up", contrun.spec(image=image, command="true"))
+    assert image in message and "can't reach the registry" in message and "docker load" in message
 
 
 def test_a_port_that_is_taken(contrun):

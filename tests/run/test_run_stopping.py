@@ -37,8 +37,8 @@ def test_a_trainer_behind_a_script_finishes_its_save(any_contrun):
     record = contrun.inspect(run)
     assert (record["state"], [one["cause"] for one in record["attempts"]]) == ("stopped", ["stopped"])
     assert (contrun.path(run) / "model").read_text() == "whole"
-    assert "saving on SIGTERM\n" in contrun.logs(run)
-    assert contrun.logs(run).endswith("saved\n")
+    log = contrun.logs(run)
+    assert "saving on SIGTERM\n" in log and log.endswith("saved\n")
     contrun("stop", run)
 
 
@@ -63,39 +63,45 @@ TALKING_TRAINER = """
 """
 
 
-def stop_pipelines(contrun, pipelines, stop=None, **keys):
-    contrun.write("train.sh", TALKING_TRAINER)
+def stop_pipelines(bench, pipelines, stop, **keys):
+    bench.write("train.sh", TALKING_TRAINER)
     for name, line in pipelines.items():
-        contrun.write(f"{name}.sh", line)
+        bench.write(f"{name}.sh", line)
     # The last one neither handles the signal nor reads its input.
     command = "".join(f"sh {name}.sh {name} & " for name in pipelines) + "yes | sleep 3000 | cat"
-    run = contrun.up(code=".", command=command, env={"TRAIN": "sh train.sh"}, stop={"grace": "5m"}, **keys)
-    for name in pipelines:
-        job_file(contrun, run, f"{name}.up")
-    stop(run) if stop else contrun("stop", run)
-    work = contrun.path(run)
+    bench.start(command, env={"TRAIN": "sh train.sh"}, stop={"grace": "5m"}, **keys)
+    work = bench.run.work
+    bench.until(lambda: {path.stem for path in work.glob("*.up")} == set(pipelines))
+    stop(bench)
+    status = bench.end()
     assert {path.stem for path in work.glob("*.model")} == set(pipelines)
     assert {path.stem for path in work.glob("*.log") if "saved" in path.read_text()} == set(pipelines)
+    return status
 
 
-def test_what_carries_a_trainers_output_outlives_its_save(any_contrun):
-    stop_pipelines(any_contrun, PIPELINES | PIPELINES_WITH_PYTHON)
+def contrun_stop(bench):
+    bench.job.signal("TERM")
 
 
-def test_pipelines_are_stopped_in_order_under_busybox(contrun):
-    stop_pipelines(contrun, PIPELINES, image=BUSYBOX)
+def docker_stop(bench):
+    bench.contrun.engine.client.api.stop(bench.job.attempt.container, timeout=300)
+
+
+def test_what_carries_a_trainers_output_outlives_its_save(any_bench):
+    stop_pipelines(any_bench, PIPELINES | PIPELINES_WITH_PYTHON, contrun_stop)
+
+
+def test_pipelines_are_stopped_in_order_under_busybox(docker_bench):
+    stop_pipelines(docker_bench, PIPELINES, contrun_stop, image=BUSYBOX)
 
 
 @pytest.mark.parametrize("image", [PYTHON, BUSYBOX])
-def test_docker_stop_spares_what_carries_a_trainers_output(contrun, image):
-    def stop(run):
-        contrun.engine.client.api.stop(contrun.job_containers()[0]["Id"], timeout=300)
-        assert contrun.wait(run, code=None)["state"] == "stopped"
-
-    stop_pipelines(contrun, PIPELINES | (PIPELINES_WITH_PYTHON if image == PYTHON else {}), stop, image=image)
+def test_docker_stop_spares_what_carries_a_trainers_output(docker_bench, image):
+    pipelines = PIPELINES | (PIPELINES_WITH_PYTHON if image == PYTHON else {})
+    assert stop_pipelines(docker_bench, pipelines, docker_stop, image=image).interrupted == "outside"
 
 
-def test_the_engines_other_signals_reach_the_trainer_and_not_its_tee(contrun):
+def test_the_engines_signals_reach_the_trainer_and_not_its_tee_and_its_stop_is_a_stop(contrun):
     contrun.write(
         "train.py", "import signal\nsignal.signal(10, lambda *_: print('nudged'))\n" + dedent(TRAINER)
     )
@@ -106,18 +112,29 @@ def test_the_engines_other_signals_reach_the_trainer_and_not_its_tee(contrun):
     api.kill(container, "USR1")
     contrun.wait_for_log(run, "nudged")
     api.stop(container, timeout=300)
+    assert contrun.wait(run, code=None)["state"] == "stopped"
     assert job_file(contrun, run, "log") == "training\nnudged\nsaving on SIGINT\nsaved\n"
 
 
-def test_the_stop_signal_can_be_int(any_contrun):
-    any_contrun.write(
-        "train.py", "import time\nprint('training')\ntry: time.sleep(3000)\nfinally: print('tidied')"
-    )
-    run = any_contrun.up(code=".", command="python3 train.py", stop={"signal": "INT", "grace": "5m"})
-    any_contrun.wait_for_log(run, "training")
-    any_contrun("stop", run)
-    assert "tidied\n" in any_contrun.logs(run)
-    assert "KeyboardInterrupt" in any_contrun.logs(run)
+INTERRUPTIBLE = "import time\ntry: print('training'); time.sleep(3000)\nfinally: print('tidied')"
+
+
+def test_the_stop_signal_can_be_int(host_contrun):
+    host_contrun.write("train.py", INTERRUPTIBLE)
+    run = host_contrun.up(code=".", command="python3 train.py", stop={"signal": "INT", "grace": "5m"})
+    host_contrun.wait_for_log(run, "training")
+    host_contrun("stop", run)
+    log = host_contrun.logs(run)
+    assert "tidied\n" in log and "KeyboardInterrupt" in log
+
+
+def test_a_job_in_a_container_does_not_ignore_int(docker_bench):
+    docker_bench.write("train.py", INTERRUPTIBLE)
+    docker_bench.start("python3 train.py", stop={"signal": "INT"})
+    docker_bench.wait_for_log("training")
+    docker_bench.job.signal("INT")
+    docker_bench.end()
+    assert "tidied\n" in docker_bench.log and "KeyboardInterrupt" in docker_bench.log
 
 
 def test_a_job_that_ignores_the_signal_is_killed_with_all_its_children(any_contrun):
@@ -125,7 +142,7 @@ def test_a_job_that_ignores_the_signal_is_killed_with_all_its_children(any_contr
     bystander = contrun.spawn(["sleep", "3000"])
     name = f"{contrun.root.name}-daemon"
     command = f"trap '' TERM; (exec setsid bash -c 'exec -a {name} sleep 3000' &); sleep 3000 | cat"
-    run = contrun.up(command=command, stop={"grace": "1s"})
+    run = contrun.up(command=command, stop={"grace": "200ms"})
 
     def daemons():
         return [one for one in psutil.process_iter(["cmdline"]) if (one.info["cmdline"] or [""])[0] == name]
@@ -137,9 +154,9 @@ def test_a_job_that_ignores_the_signal_is_killed_with_all_its_children(any_contr
     assert bystander.poll() is None
 
 
-def test_the_time_limit_is_final_and_lets_the_job_save(any_contrun):
+def test_the_time_limit_is_final_and_lets_the_job_save(host_contrun):
     command = "trap 'echo saved >$CONTRUN_WORK/model; exit 1' TERM; while :; do sleep 0.1; done"
-    run = any_contrun.up(command=command, resources={"time": "4s"}, resume="on")
-    record = any_contrun.wait(run, code=None)
+    run = host_contrun.up(command=command, resources={"time": "3s"}, resume="on")
+    record = host_contrun.wait(run, code=None)
     assert (record["state"], [one["cause"] for one in record["attempts"]]) == ("failed", ["timeout"])
-    assert job_file(any_contrun, run, "model") == "saved\n"
+    assert job_file(host_contrun, run, "model") == "saved\n"

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.rig.polling import eventually
-from tests.run.jobs import gate, job_file, read_until, release
+from tests.run.jobs import job_file, read_until, release
 
 # Several times what a pipe holds, on both streams, with bytes that no text layer would pass unchanged.
 TALKER = r"""
@@ -43,12 +43,6 @@ def talker_spec(contrun, exit_code=0):
     return contrun.spec(code="code", command=f"python3 talk.py {exit_code}")
 
 
-def halfway(contrun, exit_code=0):
-    run = contrun.up(talker_spec(contrun, exit_code))
-    contrun.wait_for_log(run, "<end of first>")
-    return run
-
-
 def assert_unharmed(contrun, run, exit_code=0):
     record = contrun.wait(run, code=exit_code)
     assert contrun.logs(run, text=False) == WHOLE
@@ -57,9 +51,17 @@ def assert_unharmed(contrun, run, exit_code=0):
     assert job_file(contrun, run, "starts") == "started\n"
 
 
-@pytest.mark.parametrize("tty", [True, False], ids=["terminal", "pipes"])
-def test_the_ssh_connection_is_cut(any_contrun, sshd, tty):
-    contrun = any_contrun
+@pytest.mark.parametrize(
+    "driver, tty",
+    [
+        pytest.param("contrun", True, id="docker-terminal", marks=pytest.mark.engine),
+        pytest.param("contrun", False, id="docker-pipes", marks=[pytest.mark.engine, pytest.mark.wide]),
+        pytest.param("host_contrun", True, id="host-terminal", marks=[pytest.mark.slow, pytest.mark.wide]),
+        pytest.param("host_contrun", False, id="host-pipes", marks=pytest.mark.slow),
+    ],
+)
+def test_the_ssh_connection_is_cut(request, sshd, driver, tty):
+    contrun = request.getfixturevalue(driver)
     first = sshd.connect(contrun, f"contrun up {talker_spec(contrun)} -f", tty=tty)
     read_until(first.stdout, b"<end of first>")
     sshd.cut()
@@ -71,16 +73,10 @@ def test_the_ssh_connection_is_cut(any_contrun, sshd, tty):
     assert_unharmed(contrun, "job")
 
 
-def test_up_does_not_hold_an_ssh_connection_open(any_contrun, sshd):
-    client = sshd.connect(any_contrun, f"contrun up {any_contrun.spec(command=gate())}")
-    out, err = client.communicate(timeout=120)
-    assert client.returncode == 0, err
-    assert any_contrun.inspect(out.decode().strip())["state"] == "running"
-
-
-def test_readers_are_stopped_stalled_closed_and_interrupted(any_contrun):
-    contrun = any_contrun
-    run = halfway(contrun)
+def test_readers_are_stopped_stalled_closed_and_interrupted(host_contrun):
+    contrun = host_contrun
+    run = contrun.up(talker_spec(contrun))
+    contrun.wait_for_log(run, "<end of first>")
     stopped, stalled, closed, interrupted = readers = [contrun.popen("logs", "-f", run) for _ in range(4)]
     beginnings = [read_until(reader.stdout, b"first 0") for reader in readers]
     stopped.send_signal(signal.SIGSTOP)
@@ -97,40 +93,40 @@ def test_readers_are_stopped_stalled_closed_and_interrupted(any_contrun):
         assert beginning + reader.communicate()[0] == WHOLE
 
 
-def test_ctrl_c_in_up_only_detaches(any_contrun):
-    follower = any_contrun.popen("up", "-f", talker_spec(any_contrun))
+def test_ctrl_c_in_up_then_a_killed_supervisor_then_every_contrun_process_killed(any_contrun):
+    contrun = any_contrun
+    follower = contrun.popen("up", "-f", talker_spec(contrun, exit_code=7))
     read_until(follower.stdout, b"<end of first>")
     os.killpg(follower.pid, signal.SIGINT)
     assert b"Traceback" not in follower.communicate()[1]
-    release(any_contrun, "job")
-    assert_unharmed(any_contrun, "job")
 
-
-def test_the_supervisor_is_killed(any_contrun):
-    contrun = any_contrun
-    run = halfway(contrun, exit_code=7)
-    supervisor = contrun.inspect(run)["supervisor_pid"]
+    first = contrun.wait_for_state("job", "running")["supervisor_pid"]
     before = {process.pid for process in contrun.processes()}
-    assert supervisor in before
-    os.kill(supervisor, signal.SIGKILL)
+    assert first in before
+    os.kill(first, signal.SIGKILL)
     eventually(lambda: {one.pid for one in contrun.processes()} - before, "a new supervisor, with no command")
-    release(contrun, run)
-    assert_unharmed(contrun, run, exit_code=7)
+    second = adopter(contrun, first)
 
-
-def test_every_contrun_process_is_killed_while_the_job_goes_on(any_contrun):
-    contrun = any_contrun
-    run = halfway(contrun, exit_code=7)
-    supervisor = contrun.inspect(run)["supervisor_pid"]
     contrun.kill_processes()
-    contrun.wait_for(run, lambda record: record["supervisor_pid"] not in (None, supervisor), "adoption")
-    release(contrun, run)
-    assert_unharmed(contrun, run, exit_code=7)
+    adopter(contrun, second)
+    release(contrun, "job")
+    assert_unharmed(contrun, "job", exit_code=7)
 
 
-def test_the_job_ends_while_no_contrun_process_lives(any_contrun):
+def adopter(contrun, killed):
+    record = contrun.wait_for("job", lambda one: one["supervisor_pid"] not in (None, killed), "adoption")
+    return record["supervisor_pid"]
+
+
+def test_up_lets_its_ssh_connection_go_and_the_job_ends_while_no_contrun_process_lives(any_contrun, sshd):
     contrun = any_contrun
-    run = halfway(contrun, exit_code=7)
+    client = sshd.connect(contrun, f"contrun up {talker_spec(contrun, exit_code=7)}")
+    out, err = client.communicate(timeout=120)
+    assert client.returncode == 0, err
+    run = out.decode().strip()
+    contrun.wait_for_state(run, "running")
+    contrun.wait_for_log(run, "<end of first>")
+
     work = contrun.path(run)
     contrun.kill_processes()
     (work / "go").touch()

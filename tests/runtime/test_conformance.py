@@ -6,62 +6,19 @@ from dataclasses import replace
 
 import pytest
 
-from contrun.base.machine import boot_id, host_name
-from contrun.base.records import to_data
-from contrun.runtime.job import Launch
-from contrun.runtime.registry import RUNTIMES, job_of, runtime_of
+from contrun.runtime.registry import RUNTIMES, job_of
 from contrun.spec.capabilities import CAPABILITIES
-from contrun.store import events
-from contrun.store.log import Log
-from contrun.store.writer import Writer
 from tests.rig.images import BUSYBOX
-from tests.rig.polling import eventually
-from tests.rig.simulation import stored_run
+from tests.runtime.bench import Bench
 
 
-class Bench:
-    """Plays the supervisor's part for one attempt. Each call gets a new handle, as after an adoption."""
-
-    def __init__(self, root, keys, endpoint=None, pass_time=lambda: None):
-        self._root, self._keys, self._endpoint, self._pass_time = root, keys, endpoint, pass_time
-
-    def plan(self, command, **keys):
-        self.run = run = stored_run(
-            self._root, {"command": command, **self._keys, **keys}, engine=self._endpoint
-        )
-        self.runtime, self.launch = runtime_of(run.spec), Launch(command, {"FROM_LAUNCH": "yes"})
-        self.checked = self.runtime.check(run.home, [run.spec], None, self._endpoint)
-        self.image = self.checked.images.get(run.spec.image)
-        run.work.mkdir(exist_ok=True)
-        self._record(events.Prepared(self.image and self.image.id))
-        self._record(events.Attempted(1, host_name(), boot_id(), launch=to_data(self.launch)))
-
-    def start(self, command, **keys):
-        self.plan(command, **keys)
-        self._record(events.Created(1, self.job.create(self.launch)[0]))
-        self._record(events.Started(1, 1, self.job.start()))
-
-    def _record(self, event):
-        with Writer(self.run) as writer:
-            writer.record(event)
-
-    @property
-    def job(self):
-        return job_of(self.run, self.run.state().last)
-
-    @property
-    def log(self):
-        return Log(self.run, 1).path.read_text()
-
-    def until(self, check):
-        return eventually(lambda: self._pass_time() or check())
-
-    def end(self):
-        self.until(lambda: self.job.status().phase == "exited")
-        return self.job.status()
-
-
-@pytest.fixture(params=[pytest.param("docker", marks=pytest.mark.engine), "host", "memory"])
+@pytest.fixture(
+    params=[
+        pytest.param("docker", marks=pytest.mark.engine),
+        pytest.param("host", marks=pytest.mark.slow),
+        "memory",
+    ]
+)
 def bench(request):
     if request.param == "memory":
         clock = request.getfixturevalue("memory_runtime").clock
@@ -69,6 +26,7 @@ def bench(request):
     if request.param == "host":
         return Bench(request.getfixturevalue("host_contrun").root, {"runtime": "host"})
     contrun = request.getfixturevalue("contrun")
+    contrun.spec(image=BUSYBOX)  # brings in what earlier tests have learned of the image
     return Bench(contrun.root, {"image": BUSYBOX}, contrun.engine.host)
 
 
@@ -104,7 +62,7 @@ def test_each_step_may_be_repeated_and_the_job_runs_once(bench):
 
 def test_a_live_job_can_be_joined_and_gets_its_signal(bench):
     bench.start("trap 'echo saved; exit 3' TERM; echo ready; sleep 600", env={"NAME": "value"})
-    bench.until(lambda: "ready" in bench.log)
+    bench.wait_for_log("ready")
     assert bench.job.status().phase == "running" and not bench.job.paused()
     assert bench.job.execute(["sh", "-c", "echo $NAME; touch beside; exit 4"], 60) == (4, b"value\n")
     assert (bench.run.work / "beside").exists()
@@ -114,7 +72,7 @@ def test_a_live_job_can_be_joined_and_gets_its_signal(bench):
 
 def test_a_kill_ends_a_job_that_ignores_its_signal(bench):
     bench.start("trap '' TERM; echo ready; sleep 600")
-    bench.until(lambda: "ready" in bench.log)
+    bench.wait_for_log("ready")
     bench.job.signal("TERM")
     assert bench.job.status().phase == "running"
     earlier_boot = job_of(bench.run, replace(bench.run.state().last, boot="another")).status()
