@@ -78,7 +78,7 @@ class Job(Protocol):
     def kill(self) -> None: ...
 
     def execute(self, argv: Sequence[str], seconds: float) -> tuple[int, bytes]:
-        """Run a command beside the job, as its user, and return the exit code and output."""
+        """Run a command beside the job, with its user and variables, and return the exit code and output."""
 
     def attach(self, argv: Sequence[str]) -> int:
         """Like `execute`, on this terminal or these pipes. Without a command it is a shell."""

@@ -259,7 +259,9 @@ class ContainerJob:
         def call() -> tuple[int, bytes]:
             with answering("run a command in the container"), engine.connect(self._endpoint, seconds) as api:
                 with gate(self.run, seconds):
-                    execution = api.exec_create(self.reference, list(argv))["Id"]
+                    execution = api.exec_create(
+                        self.reference, list(argv), environment=environment.secrets(self.run)
+                    )["Id"]
                 output = api.exec_start(execution)
                 return api.exec_inspect(execution)["ExitCode"], output
 
