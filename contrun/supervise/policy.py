@@ -5,6 +5,7 @@ Counts start afresh at each `contrun resume`.
 
 from dataclasses import replace
 
+import contrun.base  # noqa: F401 (a live process of release 0.1.0 hands over there)
 from contrun.spec.model import Spec
 from contrun.store.outcome import Decision, Outcome
 from contrun.store.state import RunState

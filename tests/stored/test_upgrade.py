@@ -31,7 +31,7 @@ python3 train.py
 # A process of the release would take an ImportError from one of these for a fault of its run.
 LATE_IMPORTS = """api.remove api.start api.stop checkpoint.committing checkpoint.keeper checkpoint.resume
     cluster.login code.freeze code.git code.thaw diagnose.conclude gpu.guard gpu.leases gpu.probe
-    spec.load store.blocks views.news views.sender"""
+    runtime.host spec.load store.blocks supervise.policy views.news views.sender"""
 PRINT_THOSE_UNNOTICED = """
 import contrun.supervise.supervisor, importlib, os, sys
 print(flush=True)
