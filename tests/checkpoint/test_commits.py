@@ -55,28 +55,8 @@ def test_the_next_attempt_has_what_the_dead_container_held(contrun):
     assert api.images(filters={"label": f"contrun.home={contrun.home}"}, all=True) == []
 
 
-def test_the_image_runs_by_itself_with_its_own_entrypoint(contrun):
-    contrun.write("image/Dockerfile", f'FROM {BUSYBOX}\nENTRYPOINT ["env", "VIA=entrypoint"]\nENV A=image\n')
-    run = contrun.up(command="echo kept > /tmp/state", build="image", env={"A": "spec"}, checkpoint=COMMIT)
-    contrun.wait(run)
-    image = listed(contrun, run)["c1"]["image"]
-    script = 'echo $VIA $A "$CONTRUN_RUN" $(cat /tmp/state)'
-    assert (
-        contrun.engine.client.containers.run(image, ["sh", "-c", script], remove=True)
-        == b"entrypoint image  kept\n"
-    )
-    contrun("rm", run, "-y")
-
-
 def test_a_lost_container_brings_back_the_last_pair(contrun):
-    run, exp = start(
-        contrun,
-        {
-            "commit": True,
-        },
-        command=REPORTING,
-        image=BUSYBOX,
-    )
+    run, exp = start(contrun, {"commit": True}, command=REPORTING, image=BUSYBOX)
     inside(contrun, run, "printf 1 > /tmp/state; printf 1 > exp/state")
     pair = take(contrun, run)
     contrun("stop", run)
@@ -129,16 +109,17 @@ def test_a_torn_file_in_paths_takes_the_container_back_with_it(contrun):
     assert read(exp) == {"model.pt": TORCH}
 
 
-@pytest.mark.parametrize("numbered", [True, False], ids=["numbered", "overwritten"])
-def test_a_save_torn_inside_the_container_is_not_handed_on(contrun, numbered):
+def test_a_save_torn_inside_the_container_is_not_handed_on(contrun):
     command = f'echo "sizes:" $(cat /tmp/*.pt 2>/dev/null | wc -c) $(cat /tmp/note 2>/dev/null); {OBEDIENT}'
     run, exp = start(contrun, COMMIT, command=command, image=BUSYBOX)
     write(exp, {"whole": TORCH})
-    first, second = ("model-1.pt", "model-2.pt") if numbered else ("model.pt", "model.pt")
-    inside(contrun, run, f"cp exp/whole /tmp/{first}")
+    inside(contrun, run, "cp exp/whole /tmp/model.pt; cp exp/whole /tmp/net-1.pt")
     take(contrun, run)
-    end(exp, 1, f"echo newer > /tmp/note; head -c 900 exp/whole > /tmp/{second}; exit 1")
-    assert f"sizes: {len(TORCH)}{' newer' * numbered}\n" in contrun.wait_for_log(run, "attempt 2")
+    # Only the last commit can undo an overwriting. A numbered save just goes, and the rest stays.
+    end(exp, 1, "echo newer > /tmp/note; head -c 900 exp/whole > /tmp/model.pt; exit 1")
+    assert f"sizes: {2 * len(TORCH)}\nattempt 2" in contrun.wait_for_log(run, "attempt 2")
+    end(exp, 2, "echo newer > /tmp/note; head -c 900 exp/whole > /tmp/net-2.pt; exit 2")
+    assert f"sizes: {2 * len(TORCH)} newer\nattempt 3" in contrun.wait_for_log(run, "attempt 3")
 
 
 def test_an_image_that_was_removed_is_loaded_from_its_file_or_passed_over(contrun):
@@ -176,12 +157,20 @@ def test_commands_in_the_container_and_commits_never_lock_each_other_up(contrun)
         assert not stored.state().warnings
 
 
-@pytest.mark.slow
-def test_layers_do_not_pile_up_over_many_resumes(contrun):
+def test_layers_do_not_pile_up_and_the_image_runs_by_itself_with_its_own_entrypoint(contrun):
+    # The label stands for earlier resumes, so that the third commit from here is one too many.
+    label = f"LABEL {commits._STACKED}={commits._MOST_STACKED - 3}"
+    contrun.write(
+        "image/Dockerfile", f'FROM {BUSYBOX}\nENTRYPOINT ["env", "VIA=entrypoint"]\nENV A=image\n{label}\n'
+    )
     command = """echo $CONTRUN_ATTEMPT >> /tmp/state; count=$(wc -l < /tmp/state)
-    echo "step ${count}0"; echo "step ${count}1"; [ $count = 23 ]"""
-    run = contrun.up(command=command, image=BUSYBOX, checkpoint=COMMIT, resume={"delay": "0s"})
-    assert len(contrun.wait(run, timeout=280)["attempts"]) == 23
-    assert restored(contrun, run, "latest")["tmp/state"].split() == [b"%d" % n for n in range(1, 24)]
-    image = contrun.engine.client.api.inspect_image(list(listed(contrun, run).values())[-1]["image"])
-    assert len(image["RootFS"]["Layers"]) < 6
+    echo "step ${count}0"; echo "step ${count}1"; [ $count = 5 ]"""
+    keys = {"build": "image", "env": {"A": "spec"}, "resume": {"delay": "0s"}}
+    run = contrun.up(command=command, checkpoint=COMMIT, **keys)
+    assert len(contrun.wait(run)["attempts"]) == 5
+    assert restored(contrun, run, "latest")["tmp/state"] == b"1\n2\n3\n4\n5\n"
+    client, image = contrun.engine.client, list(listed(contrun, run).values())[-1]["image"]
+    assert len(client.api.inspect_image(image)["RootFS"]["Layers"]) < 5
+    script = 'echo $VIA $A "$CONTRUN_RUN" $(cat /tmp/state)'
+    assert client.containers.run(image, ["sh", "-c", script], remove=True) == b"entrypoint image  1 2 3 4 5\n"
+    contrun("rm", run, "-y")

@@ -1,40 +1,43 @@
 import os
 import shutil
+from functools import partial
 from unittest import mock
 
 import pytest
 
 from contrun.api import remove
 from contrun.checkpoint.storage import garbage
-from tests.checkpoint.saves import read, write
-from tests.checkpoint.steering import end, listed, start, take
+from tests.checkpoint.saves import write
+from tests.checkpoint.steering import listed
+from tests.core.commands import command
 from tests.rig.images import BUSYBOX
 
 
-def test_gc_asks_and_frees_only_what_no_run_needs(host_contrun):
-    contrun = host_contrun
-    assert "nothing to free" in contrun("gc").stderr
-    runs = {}
-    for name in ("done", "active"):
-        run, exp = runs[name] = start(contrun, name=name)
+@pytest.mark.slow
+def test_gc_asks_and_frees_only_what_no_run_needs(scripted):
+    done, active = scripted(name="done"), scripted(name="active")
+    gc = partial(command, done.run, "gc")
+    assert "nothing to free" in gc().stderr
+    for job in (done, active):
         for value in "12":
-            write(exp, {"state": value * 2048})
-            take(contrun, run)
-    (done, results), (active, _) = runs.values()
-    end(results, 1, "exit 0")
-    contrun.wait(done)
-    shelf = contrun.home / "runs" / done / "checkpoints"
-    write(shelf, {".draft-1/files/a": "left by a kill"})
+            job.save({"state": value * 2048})
+    done.end("completed")
+    done.close()
+    folder = done.run.path / "checkpoints"
+    write(folder, {".draft-1/files/a": "left by a kill"})
 
-    shown = contrun("gc", "--keep", "1", input="n\n", code=1)
-    assert f"checkpoints c1 of done ({done})" in shown.stdout and active not in shown.stdout
-    contrun("gc", "--keep", "1", "--dry-run")
-    assert sorted(os.listdir(shelf)) == [".draft-1", "c1", "c2"]
-    contrun("gc", "-y")
-    assert sorted(os.listdir(shelf)) == ["c1", "c2"]
-    contrun("gc", "--keep", "1", input="y\n")
-    assert (list(listed(contrun, done)), list(listed(contrun, active))) == (["c2"], ["c1", "c2"])
-    assert os.listdir(shelf) == ["c2"] and read(results) == {"state": b"2" * 2048}
+    shown = gc("--keep", "1", input="n\n", code=1).stdout
+    assert f"checkpoints c1 of done ({done.run.id})" in shown and active.run.id not in shown
+    gc("--keep", "1", "--dry-run")
+    assert sorted(os.listdir(folder)) == [".draft-1", "c1", "c2"]
+    gc("-y")
+    assert sorted(os.listdir(folder)) == ["c1", "c2"]
+    gc("--keep", "1", input="y\n")
+    assert [[one.id for one in job.run.state().checkpoints] for job in (done, active)] == [
+        ["c2"],
+        ["c1", "c2"],
+    ]
+    assert os.listdir(folder) == ["c2"] and done.files == {"state": b"2" * 2048}
 
 
 def test_gc_removes_images_once_their_run_is_gone(contrun):

@@ -1,6 +1,7 @@
 """kill -9 of a real supervisor at each step of a snapshot and of a restore.
 
 strace sends the signal on entry to the Nth call of one kind, for N = 1, 2, ... until the work gets through.
+That is the wide test. A supervisor that keeps dying is restarted ever later, so the usual one takes a sample.
 """
 
 import itertools
@@ -45,9 +46,22 @@ def killed_during(stored, calls, number, begin, finished):
     return killed
 
 
-def test_a_kill_at_each_step_of_a_snapshot(host_contrun):
+def count_kills(killed_at, kinds, sample):
+    """`killed_at(calls, number)` at each point of the sample, or with none, at every call of each kind."""
+    if sample:
+        return sum(killed_at(*point) for point in sample)
+    return sum(next(n for n in itertools.count() if not killed_at(calls, n + 1)) for calls in kinds)
+
+
+def sampled(*points):
+    cases = [pytest.param(points, id="sample"), pytest.param((), id="all", marks=pytest.mark.wide)]
+    return pytest.mark.parametrize("sample", cases)
+
+
+@sampled(("fsync", 1), ("rename", 1), ("fdatasync", 1), ("rmdir,unlinkat", 1))
+def test_a_kill_at_each_step_of_a_snapshot(host_contrun, sample):
     run, exp = start(host_contrun, {"keep": 1})
-    stored, rounds, kills = Home(host_contrun.home).run(run), itertools.count(), 0
+    stored, rounds = Home(host_contrun.home).run(run), itertools.count()
     write(exp, {"shared": "never changes"})
     take(host_contrun, run)
 
@@ -56,49 +70,46 @@ def test_a_kill_at_each_step_of_a_snapshot(host_contrun):
         assert listed, "the last good checkpoint was lost"
         return read(stored.path / "checkpoints" / listed[-1].id / "files/job/exp")
 
+    def killed_at(calls, number):
+        files = {"shared": b"never changes", "state": b"%d" % next(rounds)}
+
+        def finished():
+            tidy = len(os.listdir(stored.path / "checkpoints")) == 1
+            return tidy and newest() == files
+
+        killed = killed_during(stored, calls, number, lambda: write(exp, {"state": files["state"]}), finished)
+        assert read(exp) == files
+        return killed
+
     # Before a copy is made or linked, before each sync, each rename, the journal's lines, and rotation.
-    for calls in ("link", "pread64", "fsync", "rename", "fdatasync", "rmdir,unlinkat"):
-        for number in itertools.count(1):
-            files = {"shared": b"never changes", "state": b"%d" % next(rounds)}
-
-            def finished(files=files):
-                tidy = len(os.listdir(stored.path / "checkpoints")) == 1
-                return tidy and newest() == files
-
-            killed = killed_during(
-                stored, calls, number, lambda files=files: write(exp, {"state": files["state"]}), finished
-            )
-            assert read(exp) == files
-            kills += killed
-            if not killed:
-                break
-    assert kills >= 12
+    kinds = ("link", "pread64", "fsync", "rename", "fdatasync", "rmdir,unlinkat")
+    assert count_kills(killed_at, kinds, sample) >= (len(sample) or 12)
     assert len(stored.state().attempts) == 1
 
 
-def test_a_kill_at_each_step_of_a_restore(host_contrun):
+@sampled(("fchmod", 1), ("renameat", 2), ("renameat", 4))
+def test_a_kill_at_each_step_of_a_restore(host_contrun, sample):
     run, exp = start(host_contrun, resume={"delay": "0s", "max": 100})
-    stored, attempts, kills = Home(host_contrun.home).run(run), itertools.count(1), 0
+    stored, attempts = Home(host_contrun.home).run(run), itertools.count(1)
     saved = {"model.pt": TORCH, "step": b"1"}
     write(exp, saved)
     take(host_contrun, run)
 
-    for calls in ("fchmod", "renameat"):
-        for number in itertools.count(1):
-            attempt = next(attempts)
-            newer = {"model.pt": TORCH[:attempt], "step": b"2", "sample": b"%d" % attempt}
-            write(exp.parent / "newer", newer)
-            script = f"echo step {attempt}0; echo step {attempt}1; cp newer/* exp; exit 1"
+    def killed_at(calls, number):
+        attempt = next(attempts)
+        newer = {"model.pt": TORCH[:attempt], "step": b"2", "sample": b"%d" % attempt}
+        write(exp.parent / "newer", newer)
+        script = f"echo step {attempt}0; echo step {attempt}1; cp newer/* exp; exit 1"
 
-            def running(attempt=attempt):
-                last = stored.state().last
-                return last.number > attempt and last.started
+        def running():
+            last = stored.state().last
+            return last.number > attempt and last.started
 
-            killed = killed_during(stored, calls, number, lambda a=attempt, s=script: end(exp, a, s), running)
-            assert read(exp) == saved
-            assert read(exp.parent / ".contrun-aside" / f"{run}-{attempt + 1}" / "exp") == newer
-            kills += killed
-            if not killed:
-                break
-    assert kills == 12  # five in the backup, and seven in the restore
+        killed = killed_during(stored, calls, number, lambda: end(exp, attempt, script), running)
+        assert read(exp) == saved
+        assert read(exp.parent / ".contrun-aside" / f"{run}-{attempt + 1}" / "exp") == newer
+        return killed
+
+    # Five calls are in the backup, and seven in the restore.
+    assert count_kills(killed_at, ("fchmod", "renameat"), sample) == (len(sample) or 12)
     assert not list((exp.parent / ".contrun-aside").glob("*.incoming"))

@@ -157,7 +157,12 @@ class Story:
         return self.finished & set(read(root).values())
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CONTRUN_TEST_SEEDS", 12))))
+# The first four cover each place, and a run without checkpoints.
+SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.wide) for seed in range(4, 12))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CONTRUN_TEST_SEEDS", 0))) or SEEDS)
 def test_no_finished_file_is_lost_or_moved_without_a_reason_whatever_it_is_called(scripted, tmp_path, seed):
     where = PLACES[seed % 3]
     for naming in ("one", "another"):

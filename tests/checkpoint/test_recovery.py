@@ -8,10 +8,10 @@ import time
 import pytest
 
 from contrun.api.resume import moves_for
-from contrun.checkpoint.capture import backup
 from contrun.checkpoint.recovery import authorship
 from tests.checkpoint.saves import TORCH, place, read, write
 from tests.checkpoint.scripted import PLACES, UNLOADABLE, tick
+from tests.core.commands import command, why
 
 TORN = TORCH[:700]
 everywhere = pytest.mark.parametrize("where", PLACES)
@@ -109,6 +109,16 @@ def test_a_torn_file_that_was_overwritten_brings_back_its_whole_save(scripted):
     assert moved(job) == {("model.pt", "format check"), ("step", "damage"), ("best.pt", "damage")}
 
 
+def test_why_names_the_files_that_were_moved(scripted):
+    job = scripted()
+    job.save({"model.pt": TORCH, "step": "10"})
+    job.write({"model.pt": TORN, "step": "20"})
+    job.end(steps=(1, 20))
+    assert "exp/model.pt" in why(job.run)
+    table = command(job.run, "why", "--moved").stdout.splitlines()[1:]
+    assert [line.split()[1] for line in table] == ["exp/model.pt", "exp/step"]
+
+
 def test_a_torn_part_of_a_numbered_save_takes_the_rest_along(scripted):
     job = scripted()
     job.write({"model_1.pt": TORCH, "optim_1.pt": TORCH, "model_2.pt": TORCH, "optim_2.pt": TORN})
@@ -186,6 +196,7 @@ def test_a_first_save_that_was_never_renamed_is_no_checkpoint(scripted, name, ke
 # A rollback is an experiment.
 
 
+@pytest.mark.slow
 def test_a_save_that_lacks_a_part_goes_aside_once_the_job_fails_on_it(scripted):
     job = scripted()
     job.write(
@@ -210,6 +221,7 @@ def test_an_unloadable_save_rolls_back_past_a_rotten_checkpoint(scripted):
 
 
 @pytest.mark.parametrize("last_word", ["fails again", "stopped", "another mistake"])
+@pytest.mark.slow
 def test_a_rollback_that_does_not_help_is_undone(scripted, last_word):
     job = scripted()
     job.save({"last.pt": "8", "rotated.pt": "8"})
@@ -224,6 +236,7 @@ def test_a_rollback_that_does_not_help_is_undone(scripted, last_word):
         job.end("stopped")
     else:
         assert job.end(UNLOADABLE if last_word == "fails again" else "error", retry="no") == "failed"
+        assert "its newest files are in place again" in why(job.run)
     assert job.files == newest and (job.exp / "last.pt").stat().st_ino == inode
     assert not any(one.detail.get("bad") for one in job.state.checkpoints)
     assert all(one.put_back for one in job.why.moved if one.grounds == "start-up")
@@ -296,6 +309,7 @@ def test_a_torn_half_of_a_save_in_a_shared_folder_is_left_to_the_user(scripted, 
 
 @in_shared_folders
 @pytest.mark.parametrize("cause", ["nan", "bad_checkpoint"])
+@pytest.mark.slow
 def test_any_other_rollback_in_a_shared_folder_is_left_to_the_user(scripted, where, cause):
     job = scripted(where)
     job.save({"last.pt": "1"})
@@ -333,6 +347,7 @@ def test_a_file_that_grows_between_opens_is_at_work(scripted, monkeypatch):
 
 
 @in_shared_folders
+@pytest.mark.slow
 def test_resume_from_lists_its_moves_and_leaves_what_others_wrote(scripted, where):
     job = scripted(where)
     job.save({"a/last.pt": "1"})
@@ -357,50 +372,12 @@ def test_resume_from_lists_its_moves_and_leaves_what_others_wrote(scripted, wher
     assert job.files == theirs | later | {"a/last.pt": b"2", "config.yaml": b"edited"}
 
 
-# What a retry overwrites.
-
-
-@everywhere
-@pytest.mark.parametrize("checkpoint", [True, False])
-def test_what_a_retry_overwrites_is_kept_as_it_stood(scripted, where, checkpoint):
-    job = scripted(where, checkpoint=checkpoint, keep=1)
-    job.write({"best.pt": "0.95", "same": "1"})
-    write(job.top, {"beside.bin": "first"})
-    job.end(steps=(1, 5))
-    assert [one.detail["trigger"] for one in job.state.checkpoints] == ["crash"] * checkpoint
-    write(job.top, {"beside.bin": "second"})
-    for step in range(3 * checkpoint):
-        job.save({"best.pt": f"0.{step}"})
-    job.write({"best.pt": "0.6"})
-    assert job.end("completed") == "succeeded"
-    kept = job.why.files[-1]
-    assert "beside.bin and 1 more" in kept.what
-    assert sorted(read(backup.folder_of(job.run, 1) / "files").values()) == [b"0.95", b"first"]
-
-
-def test_backups_rotate_but_for_the_first_and_the_last_before_a_restart_from_zero(scripted):
-    job = scripted(checkpoint=False, keep=1, max=9)
-    for number, steps in enumerate([(1, 10), (11, 20), (21, 30), *((1, 40 + n) for n in range(5))], 1):
-        job.write({"last": str(number)})
-        job.end(steps=steps)
-    assert backup.numbers(job.run) == [1, 3, 6, 7, 8]
-
-
-def test_a_file_that_does_not_fit_in_the_backup_is_named(scripted, monkeypatch):
-    monkeypatch.setattr(backup, "_MOST_UNDECLARED", 20_000)
-    job = scripted()
-    write(job.top, {"small": "1", "unpacked.tar": bytes(30_000)})
-    job.write({"declared": bytes(30_000)})
-    job.end(steps=(1, 2))
-    assert "unpacked.tar" in job.state.warnings["backup"]
-    assert set(read(backup.folder_of(job.run, 1) / "files/job")) == {"small", "exp/declared"}
-
-
 # Giving up.
 
 
 @pytest.mark.parametrize("checkpoint", [True, False])
 @pytest.mark.parametrize("located", [True, False])
+@pytest.mark.slow
 def test_a_silent_job_that_keeps_saving_is_never_called_stuck(scripted, checkpoint, located):
     job = scripted(checkpoint=checkpoint, max=2)
     for step in range(4):

@@ -1,10 +1,8 @@
 """What the next attempt finds, after each kind of damage to a real run's files."""
 
-import pytest
-
 from contrun.store.home import Home
 from tests.checkpoint.saves import TORCH, read, write
-from tests.checkpoint.steering import OBEDIENT, UNLOADABLE, end, listed, set_aside, start, take, warned
+from tests.checkpoint.steering import OBEDIENT, end, listed, set_aside, start, take, warned
 from tests.rig.polling import eventually
 
 
@@ -27,37 +25,6 @@ def test_sound_live_files_win_over_a_checkpoint(any_contrun):
     assert "resuming\nattempt 3 from model-10.pt." in contrun.logs(run)
     assert set(read(exp)) == {"model-9.pt", "model-10.pt"}
     assert set_aside(exp) == {"model-11.pt": TORCH[:700]}
-
-
-def test_a_torn_file_that_was_overwritten_brings_back_its_whole_save(host_contrun):
-    contrun = host_contrun
-    run, exp = start(contrun)
-    write(exp, {"model.pt": TORCH, "step": "10", "train.log": "10\n", "vocabulary": "old"})
-    checkpoint = take(contrun, run)
-    script = "echo 20 > exp/step; echo 20 >> exp/train.log; truncate -s 500 exp/model.pt; exit 1"
-    assert next_attempt(contrun, run, exp, script) == checkpoint
-    assert read(exp) == {"model.pt": TORCH, "step": b"10", "train.log": b"10\n20\n", "vocabulary": b"old"}
-    assert set_aside(exp) == {"model.pt": TORCH[:500], "step": b"20\n"}
-    assert "exp/model.pt" in contrun("why", run).stdout
-    assert [line.split()[1] for line in contrun("why", run, "--moved").stdout.splitlines()[1:]] == [
-        "exp/model.pt",
-        "exp/step",
-    ]
-
-
-def test_the_newest_save_is_back_in_place_if_the_older_ones_did_no_better(host_contrun):
-    contrun = host_contrun
-    run, exp = start(contrun, {"keep": 2})
-    for content in ("old", "newest"):
-        write(exp, {"state": content})
-        take(contrun, run)
-    next_attempt(contrun, run, exp, "echo step 1; echo step 2; exit 1")
-    assert next_attempt(contrun, run, exp, UNLOADABLE, 2) == "c1"
-    end(exp, 3, UNLOADABLE)
-    contrun.wait(run, code=1)
-    assert "its newest files are in place again" in " ".join(contrun("why", run).stdout.split())
-    assert read(exp) == {"state": b"newest"}
-    assert not any(one["bad"] for one in listed(contrun, run).values())
 
 
 def test_a_restore_does_not_take_back_a_fix(host_contrun):
@@ -87,7 +54,7 @@ def test_a_volume_that_has_gone_is_waited_for_and_then_ends_the_run(host_contrun
     assert "--set 'volumes=" in contrun("resume", run, code=1).stderr
 
 
-def test_resume_from_a_checkpoint_in_a_volume(contrun, tmp_path):
+def test_resume_from_a_checkpoint_in_a_volume(contrun):
     volume = contrun.root / "out"
     volume.mkdir()
     run, _ = start(contrun, {"paths": ["/out"]}, volumes=[f"{volume}:/out"])
@@ -98,10 +65,13 @@ def test_resume_from_a_checkpoint_in_a_volume(contrun, tmp_path):
     contrun.wait(run, code=None)
     write(volume, {"written-since.md": "3"})
     assert "--from" in contrun("resume", run, "--dry-run", code=2).stderr
+    assert first in contrun("resume", run, "--from", "c99", code=1).stderr
+    assert contrun.inspect(run)["state"] == "stopped"
     will_move = contrun("resume", run, "--from", first, "--dry-run").stdout
     assert "/out/epoch2.ckpt (is newer" in will_move and (volume / "epoch2.ckpt").exists()
     assert will_move in contrun("resume", run, "--from", first).stderr
     contrun.wait_for_log(run, "attempt 2 from epoch1.ckpt.")
+    assert contrun.inspect(run)["attempts"][1]["resumed_from"] == first
     assert [path.name for path in volume.rglob("*.ckpt")] == ["epoch1.ckpt"]
     contrun("stop", run)
     contrun.wait(run, code=None)
@@ -109,7 +79,6 @@ def test_resume_from_a_checkpoint_in_a_volume(contrun, tmp_path):
     assert sorted(read(volume).values()) == [b"1", b"2", b"3"]
 
 
-@pytest.mark.slow
 def test_after_nan_the_run_rolls_back_to_a_checkpoint_that_rotation_spared(host_contrun):
     contrun = host_contrun
     command = """mkdir -p exp; echo "attempt $CONTRUN_ATTEMPT has $(cat exp/state)."

@@ -13,7 +13,7 @@ FAULTS = "crash@15 hang@25 tear@40 oom@45 wait@55"
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
-@pytest.mark.parametrize("framework", ["tf14", "torch"])
+@pytest.mark.parametrize("framework", [pytest.param("tf14", marks=pytest.mark.wide), "torch"])
 def test_the_same_weights_through_every_fault(framework, request, make_engine, make_contrun):
     engine = make_engine()
     if framework == "torch":

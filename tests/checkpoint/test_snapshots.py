@@ -98,6 +98,7 @@ def test_a_file_that_changes_during_the_copy_spoils_it_but_a_growing_log_does_no
     assert held(tmp_path / "c1") == {"a.dat": b"newer", "train.log": b"one\n"}
 
 
+@pytest.mark.slow
 def test_many_files_are_taken_as_one_moment_though_they_are_copied_side_by_side(tmp_path):
     exp = tmp_path / "work/exp"
     files = {f"part{n % 7}/{n}.dat": os.urandom(50_000) for n in range(200)}
@@ -207,6 +208,7 @@ def test_the_advice_on_a_full_disk_is_never_to_exclude_the_only_save(name):
     )
 
 
+@pytest.mark.slow
 def test_a_sparse_file_stays_sparse_in_a_checkpoint_and_back(small_disk, tmp_path):
     write(tmp_path / "work/exp", {"replay.mdb": "head"})
     with (tmp_path / "work/exp/replay.mdb").open("r+b") as file:
@@ -267,6 +269,7 @@ def test_an_open_database_is_taken_as_of_its_last_commit(tmp_path, cleanup, mode
     assert set(away) == {f"/job/exp/{name}" for name in os.listdir(exp) if name != "model.pt"}
 
 
+@pytest.mark.slow
 def test_a_reflink_takes_no_room_and_outlives_an_overwrite(tmp_path, cleanup):
     image, disk = tmp_path / "xfs.img", tmp_path / "xfs"
     disk.mkdir()
