@@ -1,10 +1,13 @@
 """Single faults at moments that random ones seldom hit."""
 
+import tempfile
+
 import pytest
 
 from tests.chaos.ext4 import Ext4Disk
 from tests.rig.images import PYTHON
 from tests.rig.polling import eventually
+from tests.rig.system import call
 
 IDLE = "echo begun; while [ ! -e go ]; do sleep 0.1; done"
 
@@ -20,54 +23,46 @@ def on_ext4(disk, make_contrun):
 
 
 def fill_to_the_last_block(disk):
-    def refuses_a_folder():
-        disk.fill()
-        try:
-            (disk.path / "probe").mkdir()
-        except OSError:
-            return True
-        (disk.path / "probe").rename(disk.path / f"probe-{len(list(disk.path.iterdir()))}")
-        return False
-
-    eventually(refuses_a_folder)
+    """ext4 refuses a large write while it still has hundreds of blocks for folders."""
+    disk.fill()
+    call("sync", "--file-system", disk.path)  # delayed writes give back what they reserved beyond their need
+    with pytest.raises(OSError, match="No space left"):
+        while True:
+            tempfile.mkdtemp(dir=disk.path)
 
 
-@pytest.mark.parametrize("flags", [(), ("--grace", "0s")])
-def test_a_run_can_be_stopped_on_a_full_disk(on_ext4, disk, flags):
-    run = on_ext4.up(command=IDLE)
-    on_ext4.wait_for_log(run, "begun")
+def test_runs_can_be_stopped_on_a_full_disk_and_removed_to_free_it(on_ext4, disk):
+    runs = on_ext4.up_all(command=IDLE, matrix={"N": [1, 2]})
+    for run in runs:
+        on_ext4.wait_for_log(run, "begun")
+    for run, flags in zip(runs, [(), ("--grace", "0s")], strict=True):
+        fill_to_the_last_block(disk)
+        on_ext4("stop", run, *flags)
+        assert on_ext4.inspect(run)["state"] == "stopped"
+    on_ext4.kill_processes()  # or they might free a block as they leave
     fill_to_the_last_block(disk)
-    on_ext4("stop", run, *flags)
-    assert on_ext4.inspect(run)["state"] == "stopped"
-
-
-def test_a_run_can_be_removed_to_free_a_full_disk(on_ext4, disk):
-    run = on_ext4.up(command="true")
-    on_ext4.wait(run)
-    eventually(lambda: not on_ext4.processes())
-    fill_to_the_last_block(disk)
-    on_ext4("rm", "-y", run)
+    on_ext4("rm", "-y", *runs)
     assert on_ext4.json("ps", "-a", "--json") == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("stopped", [False, True])
-def test_saves_in_a_container_outlast_a_disk_too_full_for_a_commit(make_engine, disk, make_contrun, stopped):
+def test_saves_in_a_container_outlast_a_disk_too_full_for_a_commit(make_engine, disk, make_contrun):
     engine = make_engine()
     contrun = make_contrun(engine, home=disk.path / "state")
     command = f"[ -e /tmp/notes ] && exec cat /tmp/notes; echo kept | tee seen >/tmp/notes; {IDLE}"
-    run = contrun.up(command=command, user="root", checkpoint={"commit": True, "every": "1h"})
-    contrun.wait_for_log(run, "begun")
+    keys = {"command": command, "user": "root", "checkpoint": {"commit": True, "every": "1h"}}
+    runs = _, stopped = [contrun.up(name=name, **keys) for name in ("waiting", "stopped")]
+    for run in runs:
+        contrun.wait_for_log(run, "begun")
     fill_to_the_last_block(disk)
     engine.restart()
-    contrun.wait_for(run, lambda record: any("no room to commit" in one for one in record["warnings"]))
-    if stopped:
-        contrun("stop", run)
+    for run in runs:
+        contrun.wait_for(run, lambda record: any("no room to commit" in one for one in record["warnings"]))
+    contrun("stop", stopped)
     disk.free()
-    if stopped:
-        contrun("resume", run)
-    assert contrun.wait(run)["warnings"] == []
-    assert contrun.logs(run).split() == ["begun", "kept"]
+    contrun("resume", stopped)
+    for run in runs:
+        assert contrun.wait(run)["warnings"] == []
+        assert contrun.logs(run).split() == ["begun", "kept"]
     assert contrun.containers() == []
 
 
@@ -80,34 +75,34 @@ def hold_starts(engine, gate):
     )
 
 
-@pytest.mark.slow
-def test_an_engine_killed_in_the_middle_of_a_start_fails_no_run(make_engine, make_contrun, nvml):
+def test_neither_a_killed_engine_nor_a_full_disk_in_the_middle_of_a_start_fails_a_run(
+    make_engine, disk, make_contrun, nvml
+):
     engine = make_engine()
-    contrun = make_contrun(engine)
-    hold_starts(engine, gate := engine.folder / "gate")
-    contrun.popen("up", contrun.spec(command="echo ran", gpus=1))
-    eventually(gate.exists)
+    contrun = make_contrun(engine, home=disk.path / "state")
+
+    def held_in_its_start(name, command):
+        hold_starts(engine, gate := engine.folder / f"gate-{name}")
+        contrun.popen("up", contrun.spec(name, command=command, gpus=1))
+        eventually(gate.exists)
+        return gate
+
+    gate = held_in_its_start("killed", "echo ran")
     engine.kill()
     gate.unlink()
     engine.start()
-    contrun.wait("job")
-    assert contrun.logs("job") == "ran\n"
+    contrun.wait("killed")
+    assert contrun.logs("killed") == "ran\n"
 
-
-def test_a_disk_that_fills_in_the_middle_of_a_start_fails_no_run(make_engine, disk, make_contrun, nvml):
-    engine = make_engine()
-    contrun = make_contrun(engine, home=disk.path / "state")
-    hold_starts(engine, gate := engine.folder / "gate")
-    contrun.popen("up", contrun.spec(command="true", gpus=1))
-    eventually(gate.exists)
+    gate = held_in_its_start("full", "true")
     fill_to_the_last_block(disk)
     gate.unlink()
-    contrun.wait("job")
+    contrun.wait("full")
 
 
 def test_a_helper_container_goes_even_if_its_owner_was_killed(contrun, engine):
     script = (
-        "import time; from contrun.runtime import sidecar\n"
+        "import time; from contrun.runtime.docker import sidecar\n"
         f"with sidecar.created(None, {PYTHON!r}, ['true'], sidecar.labels({str(contrun.home)!r})) as made:\n"
         "    print(made, flush=True); time.sleep(600)"
     )
@@ -120,7 +115,6 @@ def test_a_helper_container_goes_even_if_its_owner_was_killed(contrun, engine):
     eventually(lambda: [one["Id"] for one in contrun.containers()] == [in_use])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("supervisor_too", [False, True])
 def test_an_engine_killed_in_a_commit_leaves_no_job_paused(make_engine, make_contrun, supervisor_too):
     engine = make_engine(live_restore=not supervisor_too)
@@ -139,7 +133,6 @@ def test_an_engine_killed_in_a_commit_leaves_no_job_paused(make_engine, make_con
     contrun.wait(run)
 
 
-@pytest.mark.slow
 def test_a_pause_that_the_engine_has_forgotten_is_ended_and_no_file_is_lost(make_engine, make_contrun):
     engine = make_engine(live_restore=True)
     contrun = make_contrun(engine)
