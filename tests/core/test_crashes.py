@@ -26,10 +26,10 @@ from tests.views.month import store
 def test_a_supervisor_or_preparer_that_cannot_start_ends_its_run_with_the_error(contrun):
     broken = Breakage(contrun)
     broken.spoil("supervisor", "loguru")
-    broken.spoil("preparer", "contrun.runtime.docker.images.prepare")
+    broken.spoil("preparer", "contrun.supervise.preparation")
     specs = {
         "supervisor keeps crashing: ModuleNotFoundError: import of loguru": {},
-        "preparer keeps crashing: ModuleNotFoundError: import of contrun.runtime.docker.images.prepare": {
+        "preparer keeps crashing: ModuleNotFoundError: import of contrun.supervise.preparation": {
             "setup": "true"
         },
     }

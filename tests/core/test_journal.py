@@ -2,8 +2,10 @@
 
 import json
 import tempfile
+from itertools import accumulate
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -45,9 +47,11 @@ def encoded(events):
 
 
 def whole_before(events, cut):
-    return [event for index, event in enumerate(events) if len(encoded(events[: index + 1])) - 1 <= cut]
+    ends = accumulate(len(encoded([event])) for event in events)
+    return [event for event, end in zip(events, ends, strict=True) if end - 1 <= cut]
 
 
+@pytest.mark.slow
 def test_every_cut_leaves_exactly_the_events_before_it():
     events = life(['a "quoted"\nline', '{"event": "state"}'])
     data = encoded(events)
@@ -57,6 +61,7 @@ def test_every_cut_leaves_exactly_the_events_before_it():
         assert len(RunState.replay(found).attempts) == sum(event["event"] == "attempt" for event in found)
 
 
+@pytest.mark.slow
 @settings(deadline=None, max_examples=60)
 @given(st.lists(st.text(), min_size=1, max_size=3), st.floats(0, 1), st.integers(0, 5000))
 def test_a_writer_goes_on_after_a_torn_or_nul_filled_tail(texts, share, nuls):

@@ -107,14 +107,15 @@ def in_new_boot(contrun, prefix):
 def test_the_next_command_after_a_reboot_resumes_the_run_and_the_queue(any_contrun, nvml):
     contrun = any_contrun
     contrun.env |= nvml.env
-    nvml.reset(1)
+    nvml.reset(1, power=349)
     run = held(contrun, gpus=1)
     waiting = contrun.up(name="waiting", command="echo my turn", gpus=1)
-    eventually(lambda: list(read_samples(Home(contrun.home).run(run))), "a sample")
+    eventually(lambda: any(one.gpus for one in read_samples(Home(contrun.home).run(run))), "a sample")
     in_new_boot(contrun, reboot(contrun, run))
     assert causes(assert_undisturbed(contrun, run)) == ["host_restart", "completed"]
     assert "holding\nfrom 20" in contrun.logs(run)
-    assert "machine" in contrun("why", run).stdout
+    text = contrun("why", run).stdout
+    assert "before the machine went down (attempt 1)" in text and "349W" in text
     contrun.wait(waiting)
     assert contrun.containers() == []
 

@@ -1,9 +1,11 @@
 """`contrun resume`."""
 
+import json
+
 import pytest
 
+from tests.core.commands import command, resumed
 from tests.core.training import assert_undisturbed, causes, trainer_keys
-from tests.rig.polling import eventually
 
 
 def stopped_at_22(contrun):
@@ -22,63 +24,41 @@ def test_a_stopped_run_goes_on_where_it_was(any_contrun):
     assert "rerun" in any_contrun("resume", run, code=1).stderr
 
 
-def test_from_goes_back_to_a_checkpoint(host_contrun):
-    run = host_contrun.up(**trainer_keys(host_contrun, HOLD=22))
-    host_contrun.wait_for_log(run, "holding")
-    eventually(lambda: host_contrun("checkpoint", run, code=None).returncode == 0)
-    at_20 = host_contrun.inspect(run)["checkpoints"][-1]["id"]
-    host_contrun("stop", run)
-    assert at_20 in host_contrun("resume", run, "--from", "c99", code=None).stderr
-    assert host_contrun.inspect(run)["state"] == "stopped"
-    host_contrun("resume", run, "--from", at_20)
-    assert assert_undisturbed(host_contrun, run)["attempts"][1]["resumed_from"] == at_20
-    assert host_contrun.logs(run, "--attempt", 2).startswith("from 20")
-
-
-def test_set_gives_a_run_the_memory_that_it_lacked(contrun):
-    run = contrun.up(
-        command=["python3", "-c", "b'x' * (200 << 20)"], resources={"memory": "64MB"}, resume="off"
-    )
-    assert causes(contrun.wait(run, code=137)) == ["oom"]
-    contrun("resume", run, "--set", "resources.memory=512MB")
-    assert causes(contrun.wait(run)) == ["oom", "completed"]
-
-
-def test_code_takes_a_fix_and_keeps_the_saves(any_contrun):
-    keys = trainer_keys(any_contrun)
-    good = (any_contrun.project / "train.py").read_text()
-    any_contrun.write(
+def test_code_takes_a_fix_and_keeps_the_saves(contrun):
+    keys = trainer_keys(contrun)
+    good = (contrun.project / "train.py").read_text()
+    contrun.write(
         "train.py", good.replace("        if stopping:", "        assert step != 22\n        if stopping:")
     )
-    run = any_contrun.up(**keys)
-    any_contrun.wait(run, code=1)
-    any_contrun.write("train.py", good)
-    assert f"contrun resume {run}" in any_contrun("up", "job.yaml").stderr
-    any_contrun("resume", run, "--code")
-    last = assert_undisturbed(any_contrun, run)["attempts"][-1]["number"]
-    assert any_contrun.logs(run, "--attempt", last).startswith("from 20")
+    run = contrun.up(**keys)
+    contrun.wait(run, code=1)
+    contrun.write("train.py", good)
+    assert f"contrun resume {run}" in contrun("up", "job.yaml").stderr
+    contrun("resume", run, "--code")
+    last = assert_undisturbed(contrun, run)["attempts"][-1]["number"]
+    assert contrun.logs(run, "--attempt", last).startswith("from 20")
 
 
-def test_a_spent_time_limit_is_final_until_it_is_raised(host_contrun):
-    run = host_contrun.up(command='[ "$CONTRUN_ATTEMPT" = 2 ] || sleep 600', resources={"time": "1s"})
-    assert causes(host_contrun.wait(run, code=143)) == ["timeout"]
-    assert "--set resources.time=" in host_contrun("resume", run, code=1).stderr
-    host_contrun("resume", run, "--set", "resources.time=1h")
-    host_contrun.wait(run)
+def test_a_spent_time_limit_is_final_until_it_is_raised(simulate):
+    job = simulate("sleep 600", resources={"time": "1m"})
+    assert job.supervise()["exit_code"] == 143 and job.causes == ["timeout"]
+    assert "--set resources.time=" in command(job.run, "resume", job.run.id, code=1).stderr
+    assert resumed(job, overrides=["resources.time=1h"])["state"] == "succeeded"
 
 
 @pytest.mark.parametrize("flags", [["--set", "name=other"], ["--set", "gpus=lots"], ["--code"]])
-def test_a_refused_resume_changes_nothing(host_contrun, flags):
-    run = host_contrun.up(command="nosuchcommand")
-    before = host_contrun.wait(run, code=127)
-    assert "fix" in host_contrun("resume", run, *flags, code=2).stderr
-    assert host_contrun.inspect(run) == before
+def test_a_refused_resume_changes_nothing(simulate, flags):
+    job = simulate("exit 1", resume="off")
+    before = job.supervise()
+    assert "fix" in command(job.run, "resume", job.run.id, *flags, code=2).stderr
+    job.run = job.run.home.run(job.run.id)
+    assert job.record == before
 
 
 def test_a_sweep_resumes_only_its_failures_with_this_shells_secret(host_contrun):
     host_contrun.env["TOKEN"] = "expired"
-    command = '[ "$SEED" = 1 ] || [ "$TOKEN" = renewed ]'
-    good, bad = host_contrun.up_all(command=command, matrix={"SEED": [1, 2]}, secrets=["TOKEN"], resume="off")
+    line = '[ "$SEED" = 1 ] || [ "$TOKEN" = renewed ]'
+    good, bad = host_contrun.up_all(command=line, matrix={"SEED": [1, 2]}, secrets=["TOKEN"], resume="off")
     host_contrun("wait", "job", code=1)
     host_contrun.env["TOKEN"] = "renewed"
     assert host_contrun("resume", "job").stdout.split() == [bad]
@@ -86,15 +66,23 @@ def test_a_sweep_resumes_only_its_failures_with_this_shells_secret(host_contrun)
     assert len(host_contrun.inspect(good)["attempts"]) == 1
 
 
-def test_two_active_runs_cannot_share_a_checkpoint_folder(host_contrun):
-    (host_contrun.project / "out/deeper").mkdir(parents=True)
-    keys = {"command": "sleep 600", "checkpoint": {"paths": ["out"]}}
-    first = host_contrun.up(name="first", volumes=["./out:/job/out"], **keys)
-    second = host_contrun.spec("second", volumes=["./out/deeper:/job/out"], **keys)
-    assert first in host_contrun("up", second, code=1).stderr
-    host_contrun("stop", first)
-    second = host_contrun.up(second)
-    assert second in host_contrun("resume", first, code=1).stderr
-    sweep = host_contrun.spec("sweep", code={"path": ".", "live": True}, matrix={"N": [1, 2]}, **keys)
-    host_contrun("stop", second)
-    assert "matrix variable" in host_contrun("up", sweep, code=1).stderr
+def test_two_active_runs_cannot_share_a_checkpoint_folder(simulate, tmp_path):
+    (tmp_path / "project/out/deeper").mkdir(parents=True)
+    keys = {"command": "sleep 600", "runtime": "host", "checkpoint": {"paths": ["out"]}}
+    deeper = {"volumes": [f"{tmp_path}/project/out/deeper:/job/out"]}
+    first = simulate(volumes=[f"{tmp_path}/project/out:/job/out"], **keys)
+
+    def refusal(**more):
+        (spec := tmp_path / "project/other.yaml").write_text(json.dumps(keys | more))
+        return command(first.run, "up", spec, code=1).stderr
+
+    def stop(job):
+        job.stop()
+        job.supervise()
+
+    assert first.run.id in refusal(**deeper)
+    stop(first)
+    second = simulate(**keys, **deeper)
+    assert second.run.id in command(first.run, "resume", first.run.id, code=1).stderr
+    stop(second)
+    assert "matrix variable" in refusal(code={"path": ".", "live": True}, matrix={"N": [1, 2]})

@@ -76,13 +76,19 @@ def machine(engine, users, cleanup):
 
 
 @pytest.mark.slow
-def test_a_run_outlives_a_logout_that_kills_everything_else_and_is_resumed_at_boot(machine):
+def test_a_run_outlives_a_logout_where_linger_is_allowed_and_is_resumed_at_boot(machine):
+    machine.as_root("systemctl mask --now polkit")
+    forbidden = machine.login("CONTRUN_HOME=~/forbidden contrun run -- sleep 600")
+    assert "sudo loginctl enable-linger ml" in forbidden.stderr
+    eventually(lambda: machine.as_root("pgrep -x sleep") == "")
+    machine.as_root("systemctl unmask polkit")
+
     machine.as_root(f"printf %s {shlex.quote(Path(trainer.__file__).read_text())} > /home/ml/train.py")
     start = "contrun run --set resume=on -e HOLD=22 -- python3 train.py"
     session = machine.login(f"setsid nohup sleep 600 >/dev/null 2>&1 & {start}")
     run = session.stdout.strip()
     assert "turned on linger" in session.stderr
-    assert machine.as_root("pgrep -x sleep") == ""
+    eventually(lambda: machine.as_root("pgrep -x sleep") == "")
     logs = f"cat /home/ml/.local/state/contrun/runs/{run}/attempts/*/output.log"
     eventually(lambda: "holding" in machine.as_root(logs))
     assert machine.as_root("pgrep -cf '^python3 train.py|[c]ontrun.supervise'") == "3"
@@ -95,13 +101,6 @@ def test_a_run_outlives_a_logout_that_kills_everything_else_and_is_resumed_at_bo
     assert [attempt["cause"] for attempt in record["attempts"]] == ["host_restart", "completed"]
     machine.login("contrun boot disable")
     assert machine.as_root("find /home/ml/.config/systemd -name 'contrun*'") == ""
-
-
-@pytest.mark.slow
-def test_where_linger_is_forbidden_up_gives_the_command(machine):
-    machine.as_root("systemctl mask --now polkit")
-    assert "sudo loginctl enable-linger ml" in machine.login("contrun run -- sleep 600").stderr
-    assert machine.as_root("pgrep -x sleep") == ""
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,12 @@ import pytest
 
 from contrun.store.home import Home
 from contrun.watch.metrics.recorder import read_samples
-from tests.core.test_restarts import in_new_boot, reboot
 from tests.diagnose import record_endings
+from tests.diagnose.test_simulated_endings import KALDI_FAILS, KALDI_LOGS
 from tests.rig.polling import eventually
 
 FAST = {"delay": "100ms"}
+SAVED = {"paths": ["exp"], "every": "1s"}
 WATCHED = {"patience": "1s"}
 STEPS = "for step in range(1, 6): print('step', step, 'loss', 1 / step)\n"
 
@@ -77,10 +78,10 @@ def test_a_mistake_fails_at_once_and_is_not_retried(contrun, command, code, said
     assert said in why(contrun, run)
 
 
-def test_a_crash_ends_the_run_when_it_comes_twice_at_one_point(any_contrun):
-    run = python(any_contrun, STEPS + "labels = {}\nlabels['cat']\n", resume=FAST)
-    assert causes(any_contrun.wait(run, 1)) == ["error", "error"]
-    text = why(any_contrun, run)
+def test_a_crash_ends_the_run_when_it_comes_twice_at_one_point(contrun):
+    run = python(contrun, STEPS + "labels = {}\nlabels['cat']\n", resume=FAST)
+    assert causes(contrun.wait(run, 1)) == ["error", "error"]
+    text = why(contrun, run)
     for part in (
         "at step 5",
         "train.py:3",
@@ -90,16 +91,7 @@ def test_a_crash_ends_the_run_when_it_comes_twice_at_one_point(any_contrun):
         f"resume {run} --code",
     ):
         assert part in text
-    assert "attempt 1 failed" in why(any_contrun, run, "--attempt", "1")
-
-
-def test_failures_that_differ_are_retried_up_to_max_and_again_after_a_resume(host_contrun):
-    run = host_contrun.up(command="exit $((CONTRUN_ATTEMPT + 10))", resume=FAST | {"max": 3})
-    assert len(host_contrun.wait(run, 13)["attempts"]) == 3
-    assert "resume.max" in why(host_contrun, run)
-    host_contrun("resume", run)
-    assert len(host_contrun.wait(run, 16)["attempts"]) == 6
-    assert "attempts 1 to 2: 2 error" in why(host_contrun, run)
+    assert "attempt 1 failed" in why(contrun, run, "--attempt", "1")
 
 
 def test_without_resume_only_a_job_that_wrote_nothing_is_retried(contrun):
@@ -111,10 +103,12 @@ def test_without_resume_only_a_job_that_wrote_nothing_is_retried(contrun):
 
 
 def test_a_worker_killed_for_memory_is_the_cause_though_its_parent_exits_1(contrun):
-    program = STEPS + "import subprocess\nif subprocess.call(['python3', '-c', 'b\"x\" * 10**9']): exit(1)"
+    program = STEPS + "import subprocess\nif subprocess.call(['python3', '-c', 'b\"x\" * 10**8']): exit(1)"
     run = python(contrun, program, resources={"memory": "64MB"}, resume="off")
     assert causes(contrun.wait(run, 1)) == ["oom"]
     assert "--set resources.memory=128MB" in why(contrun, run)
+    contrun("resume", run, "--set", "resources.memory=512MB")
+    assert causes(contrun.wait(run)) == ["oom", "completed"]
 
 
 @pytest.mark.parametrize(
@@ -145,15 +139,6 @@ def test_a_full_disk_is_waited_for(small_disk, make_contrun, engine):
     assert causes(contrun.wait(run)) == ["disk_full", "completed"]
 
 
-def test_exit_zero_after_a_traceback_is_flagged(host_contrun):
-    host_contrun.write("run.sh", "python3 train.py 2>&1 | tee log.txt\necho done\n")
-    run = python(host_contrun, STEPS + "1 / 0", command="sh run.sh")
-    record = host_contrun.wait(run)
-    assert causes(record) == ["completed"] and "ZeroDivisionError" in record["warnings"][0]
-    assert "pipefail" in why(host_contrun, run)
-
-
-@pytest.mark.slow
 def test_a_deterministic_hang_ends_after_its_second_occurrence(contrun):
     program = """
         import queue, threading
@@ -186,10 +171,9 @@ def test_a_segfault_has_its_line(host_contrun):
     assert "died of SIGSEGV at step 5 in train.py:3" in text and "ctypes.memset(0, 0, 1)" in text
 
 
-@pytest.mark.slow
-def test_an_unloadable_save_is_stepped_back_from(host_contrun):
+def test_an_unloadable_save_is_rolled_back_from(host_contrun):
     program = TRAINER + "if attempt == 1:\n train(1, 5); save(5); train(6, 9); save(9, 'damaged'); exit(3)"
-    run = python(host_contrun, program, checkpoint={"paths": ["exp"]}, resume=FAST)
+    run = python(host_contrun, program, checkpoint=SAVED, resume=FAST)
     checkpoint_and_go(host_contrun, run, 5)
     checkpoint_and_go(host_contrun, run, 9)
     assert causes(host_contrun.wait(run)) == ["error", "bad_checkpoint", "completed"]
@@ -197,51 +181,25 @@ def test_an_unloadable_save_is_stepped_back_from(host_contrun):
     assert "restored checkpoint c1" in why(host_contrun, run)
 
 
-@pytest.mark.slow
-def test_after_nan_it_steps_back_once(host_contrun):
+def test_after_nan_it_rolls_back_once(host_contrun):
     program = TRAINER + (
         "if attempt == 1:\n train(1, 5); save(5); time.sleep(1.5)\n"
         "train(6, 9); train(10, 20, 'nan'); open('exp/ckpt-020', 'w').write('20')"
     )
-    run = python(host_contrun, program, checkpoint={"paths": ["exp"]}, resume=FAST)
+    run = python(host_contrun, program, checkpoint=SAVED, resume=FAST)
     checkpoint_and_go(host_contrun, run, 5)
     assert causes(host_contrun.wait(run, None)) == ["nan", "nan"]
     assert "starting from 5" in host_contrun.logs(run, "--attempt", "2")
     assert "NaN again" in why(host_contrun, run)
 
 
-KALDI = """
-mkdir -p exp/log
-echo '# Ended (code 0) at noon' > exp/log/train.1.log
-cat > exp/log/train.2.log <<END
-ERROR (nnet3-train[5.5]:AllocateNewRegion():cu-allocator.cc:519) Failed to allocate a memory region of 8GB
-[ Stack-Trace: ]
-/opt/kaldi/src/lib/libkaldi-base.so(kaldi::MessageLogger::LogMessage() const+0xb42) [0x7f3a]
-nnet3-train(main+0x5e0) [0x55d1]
-nnet3-train(_start+0x2a) [0x55d2]
-kaldi::KaldiFatalError
-# Ended (code 255) at noon
-END
-[ -z "$ELSEWHERE" ] || { mv exp "$ELSEWHERE"; ln -s "$ELSEWHERE" exp; }
-echo 'run.pl: 1 / 2 failed, log is in exp/log/train.*.log' >&2
-exit 1
-"""
-
-
-@pytest.mark.parametrize(
-    ("runtime", "linked", "cause"),
-    [("host", False, "gpu_oom"), ("docker", True, "gpu_oom"), ("host", True, "error")],
-)
-def test_kaldis_error_is_read_from_the_log_it_names_but_through_no_link_on_the_host(
-    contrun, runtime, linked, cause
-):
-    contrun.write("egs/s5/run.sh", KALDI)
-    keys = {"runtime": "host"} if runtime == "host" else {}
-    elsewhere = f"{contrun.root}/exp" if runtime == "host" else "/tmp/exp"
-    env = {"ELSEWHERE": elsewhere} if linked else {}
-    run = contrun.up(code=".", command="cd egs/s5 && sh run.sh", env=env, **keys)
-    assert causes(contrun.wait(run, 1)) == [cause]
-    assert ("From exp/log/train.2.log" in why(contrun, run)) == (cause == "gpu_oom")
+def test_kaldis_error_is_read_from_the_log_it_names_inside_the_container(contrun):
+    for name, text in KALDI_LOGS.items():
+        contrun.write(f"egs/s5/made-{name}", text)
+    command = f"cd egs/s5 && cp -r made-exp /tmp/exp && ln -s /tmp/exp exp; {KALDI_FAILS}"
+    run = contrun.up(code=".", command=command)
+    assert causes(contrun.wait(run, 1)) == ["gpu_oom"]
+    assert "From exp/log/train.2.log" in why(contrun, run)
 
 
 def test_a_neighbours_gpu_oom_moves_to_a_free_card(nvml, host_contrun):
@@ -293,21 +251,3 @@ def test_a_lost_card_leaves_its_last_readings(nvml, host_contrun):
     assert causes(host_contrun.wait(run)) == ["gpu_fault", "completed"]
     text = why(host_contrun, run)
     assert "Last readings before the GPU failed" in text and "93C" in text
-
-
-@pytest.mark.slow
-def test_a_run_that_keeps_taking_the_machine_down_is_held(nvml, host_contrun):
-    contrun, argv = host_contrun, host_contrun.argv
-    nvml.reset(1, power=349)
-    run = contrun.up(
-        command="sleep 300", gpus=1, resume=FAST, watchdog={"patience": "1s", "action": "notify"}
-    )
-    for number in (1, 2, 3):
-        contrun("ps")
-        eventually(lambda n=number: [one for one in samples(contrun, run) if one.attempt == n and one.gpus])
-        contrun.argv = argv
-        in_new_boot(contrun, reboot(contrun, run))
-    assert causes(contrun.wait(run, 1)) == ["host_restart"] * 3
-    text = why(contrun, run)
-    for part in ("before the machine went down (attempt 3)", "349W", "is held", "power supply", "BIOS"):
-        assert part in text

@@ -582,6 +582,7 @@ PIECES = [
     st.none() | st.integers(0, 255),
     st.sampled_from([None, "hang"]),
 )
+@pytest.mark.slow
 def test_any_output_gives_a_printable_diagnosis(log, code, ending):
     found = outcome(log, code, ending=ending)
     assert found.summary and not found.summary.startswith("ended with the cause")

@@ -179,6 +179,7 @@ class Death(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", [False, True], ids=["before", "after"])
 def test_a_supervisor_may_die_at_any_line_of_the_journal(simulate, written):
     for fatal in itertools.count():
