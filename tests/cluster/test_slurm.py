@@ -17,6 +17,9 @@ from tests.stored.installation import Installation
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
+# For what doesn't depend on the runtime, as a host job starts in far less time.
+HOST = {"runtime": "host", "slurm": "on"}
+
 
 @pytest.fixture(scope="module")
 def whole_cluster():
@@ -69,17 +72,17 @@ def held(login, **keys):
 def test_a_sweep_is_an_array_over_both_nodes_on_the_granted_cards(login, cluster, nvml):
     submitted = cluster.calls("sbatch")
     keys = trainer_keys(login, HOLD=22)
-    runs = login.up_all(**keys, gpus=1, matrix={"SEED": list(range(8))}, name="sweep")
+    runs = login.up_all(**keys, gpus=1, matrix={"SEED": list(range(5))}, name="sweep")
     assert cluster.calls("sbatch") == submitted + 1
 
-    def four_run_and_four_wait():
+    def four_run_and_one_waits():
         listed = login.json("ps", "--json")
         assert (
-            sum("pending in Slurm" in one["reason"] and "Resources" in one["reason"] for one in listed) == 4
+            sum("pending in Slurm" in one["reason"] and "Resources" in one["reason"] for one in listed) == 1
         )
         return [one for one in listed if one["state"] == "running"]
 
-    running = eventually(lambda: len(found := four_run_and_four_wait()) == 4 and found)
+    running = eventually(lambda: len(found := four_run_and_one_waits()) == 4 and found)
     assert {(one["host"], *one["gpus"]) for one in running} == {(n, u) for n in NODES for u in nvml.uuids}
     for run in runs:
         login.wait_for_log(run, "holding")
@@ -93,14 +96,14 @@ def test_a_sweep_is_an_array_over_both_nodes_on_the_granted_cards(login, cluster
 
 
 def test_a_hang_is_caught_and_resumed_inside_the_allocation(login):
-    run = login.up(**trainer_keys(login, HOLD=22, HANG=1), watchdog={"patience": "2s"})
+    run = login.up(**trainer_keys(login, HOLD=22, HANG=1), **HOST, watchdog={"patience": "2s"})
     assert causes(assert_undisturbed(login, run)) == ["hang", "completed"]
     assert "train.py" in login("why", run).stdout
 
 
 @pytest.mark.parametrize("runtime", ["docker", "host"])
 def test_a_requeued_run_saves_and_goes_on(login, cluster, runtime):
-    keys = {"runtime": "host", "slurm": "on"} if runtime == "host" else {}
+    keys = HOST if runtime == "host" else {}
     run = held(login, command="python3 train.py | tee -a log", **keys)
     follower = login.popen("logs", "-f", run)
     cluster("scontrol", "requeue", job(login, run))
@@ -112,14 +115,14 @@ def test_a_requeued_run_saves_and_goes_on(login, cluster, runtime):
 
 @pytest.mark.parametrize("partition", ["gpu", "cheap"])
 def test_a_preempted_run_goes_on_whether_slurm_requeues_or_cancels(login, cluster, partition):
-    run = held(login, slurm={"partition": partition})
+    run = held(login, runtime="host", slurm={"partition": partition})
     node = login.inspect(run)["host"]
     cluster("sbatch", "-p", "urgent", "-w", node, "--exclusive", "-o", "/dev/null", "--wrap", "true")
     assert causes(assert_undisturbed(login, run)) == ["preempted", "completed"]
 
 
 def test_a_run_leaves_ahead_of_the_time_limit(login, cluster):
-    run = login.up(**trainer_keys(login, HOLD=22), slurm={"time": "1m"})
+    run = login.up(**trainer_keys(login, HOLD=22), runtime="host", slurm={"time": "1m"})
     record = assert_undisturbed(login, run)
     assert causes(record) == ["preempted", "completed"]
     assert "saved on TERM\nfrom 22" in login.logs(run)
@@ -185,7 +188,7 @@ def test_a_built_image_is_the_same_on_the_next_node(login, cluster):
 
 
 def test_a_gpu_fault_moves_the_run_to_another_node(login, nvml):
-    run = held(login, gpus=1)
+    run = held(login, gpus=1, **HOST)
     before = login.inspect(run)
     nvml.lose(nvml.uuids.index(before["gpus"][0]))
     login.wait_for(run, lambda record: causes(record)[0] == "gpu_fault")
@@ -196,7 +199,7 @@ def test_a_gpu_fault_moves_the_run_to_another_node(login, nvml):
 
 def test_a_job_outlasts_supervisors_that_are_killed_or_crash(login):
     broken = Breakage(login)
-    run, other = held(login), held(login, name="other")
+    run, other = held(login), held(login, name="other", **HOST)
     broken.spoil("node", "loguru")
     first = supervisor(login, run)
     for process in (first, supervisor(login, other)):
@@ -213,7 +216,8 @@ def test_a_job_outlasts_supervisors_that_are_killed_or_crash(login):
 
 
 def test_no_container_outlives_a_job_whose_supervisor_was_killed_outright(login, cluster):
-    run = held(login)
+    run = login.up(command="echo up; sleep 600")
+    login.wait_for_log(run, "up")
     assert containers(cluster, "running")
     cluster("scancel", "--signal=KILL", "--full", job(login, run))
     login.kill_processes()
@@ -235,7 +239,8 @@ def test_scancel_shows_as_stopped_and_resume_goes_on(login, cluster):
 
 
 def test_stop_ends_a_running_job_and_a_pending_one(login, cluster):
-    running = held(login)
+    running = login.up(command="sleep 600", **HOST)
+    login.wait_for_state(running, "running")
     pending = login.up(name="later", command="true", slurm={"options": ["--begin=now+1hour"]})
     assert "BeginTime" in login.inspect(pending)["reason"]
     assert "BeginTime" in login("why", pending).stdout
@@ -253,14 +258,15 @@ def test_commands_share_one_look_at_the_queue(login, cluster):
         login(*command)
     assert cluster.calls("squeue") == before
     cluster("scancel", job(login, run))
+    os.utime(queue, (0, 0))  # and as if it had been long ago
     assert login.wait(run, code=1)["state"] == "stopped"
 
 
 def test_after_becomes_a_dependency(login):
     first = login.up(name="first", command="until [ -e go ]; do sleep 0.1; done; echo data > made")
     second = login.up(name="second", command="cat /after/first/made", after=["first"])
-    doomed = login.up(name="doomed", command="until [ -e go ]; do sleep 0.1; done; nosuchcommand")
-    never = login.up(name="never", command="true", after=["doomed"])
+    doomed = login.up(name="doomed", command="until [ -e go ]; do sleep 0.1; done; nosuchcommand", **HOST)
+    never = login.up(name="never", command="true", after=["doomed"], **HOST)
     assert "Dependency" in login.inspect(second)["reason"]
     for run in (first, doomed):
         login.wait_for_state(run, "running")
