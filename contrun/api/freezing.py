@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from contrun.base.records import to_data
-from contrun.code.left_out import Reasons, choose, secret_files, volumes
+from contrun.code.exclusions import Reasons, choose, secret_files, volumes
 from contrun.spec.model import Plan, Spec
 from contrun.store.durable import read_json, write_json
 from contrun.store.home import Home

@@ -12,7 +12,7 @@ from contrun.api.submit import submitting
 from contrun.base.records import to_data
 from contrun.base.text import printable
 from contrun.base.units import format_duration
-from contrun.code.left_out import secret_files
+from contrun.code.exclusions import secret_files
 from contrun.errors import ContrunError, UsageError
 from contrun.scheduler.registry import scheduler_for
 from contrun.spec.model import Spec

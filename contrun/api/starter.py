@@ -37,7 +37,7 @@ class Machine:
     gpu: bool
 
 
-def look_at_machine() -> Machine:
+def detect_machine() -> Machine:
     from contrun.gpu import probe
     from contrun.runtime.docker.engine import check_reachable, find_endpoint
 

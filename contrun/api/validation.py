@@ -1,7 +1,7 @@
 """Whether a plan's code can be frozen, which takes neither Docker nor a GPU to tell."""
 
 from contrun.base.units import format_size
-from contrun.code.left_out import choose, secret_files, volumes
+from contrun.code.exclusions import choose, secret_files, volumes
 from contrun.errors import ContrunError, NoAnswer
 from contrun.spec.model import Plan
 from contrun.spec.problems import Place, Problem, SpecError

@@ -11,9 +11,9 @@ from contrun.base.text import printable
 from contrun.diagnose.facts import Facts
 from contrun.diagnose.final_error import struck
 from contrun.diagnose.named_paths import named_paths
+from contrun.diagnose.placeholders import matching_line, shorten, words
 from contrun.diagnose.rule import Rule
 from contrun.diagnose.rules import RULES
-from contrun.diagnose.words import matching_line, shorten, words
 from contrun.store.outcome import Outcome, Retry
 from contrun.watch.output.repeats import gist
 

@@ -11,10 +11,10 @@ from contrun.base.units import format_duration
 from contrun.checkpoint.container import container_files
 from contrun.checkpoint.storage.retention import is_good
 from contrun.diagnose import file_locations, findings
-from contrun.diagnose.card_pattern import card_pattern
-from contrun.diagnose.explanation import AttemptStory, Explanation
+from contrun.diagnose.explanation import AttemptSummary, Explanation
+from contrun.diagnose.gpu_correlation import card_pattern
+from contrun.diagnose.placeholders import progress_words
 from contrun.diagnose.status import time_left, waiting_reason
-from contrun.diagnose.words import progress_words
 from contrun.errors import ContrunError, UsageError
 from contrun.store import events, moves
 from contrun.store.log import Log
@@ -197,10 +197,10 @@ def _with_stacks(found: Explanation, run: Run) -> Explanation:
     return replace(found, frame=taken.own_frame, evidence=(*findings.from_evidence(taken), *found.evidence))
 
 
-def _story(run: Run, state: RunState, attempt: Attempt, now: float) -> AttemptStory:
+def _story(run: Run, state: RunState, attempt: Attempt, now: float) -> AttemptSummary:
     outcome, decision = attempt.outcome, attempt.decision
     running = now - attempt.started if attempt.started else 0
-    return AttemptStory(
+    return AttemptSummary(
         number=attempt.number,
         seconds=round(attempt.seconds if outcome else running, 3),
         gpus=attempt.gpus,

@@ -8,7 +8,7 @@ from contrun.watch.metrics.recorder import Sample
 
 
 @dataclass(frozen=True)
-class AttemptStory:
+class AttemptSummary:
     number: int
     seconds: float
     gpus: tuple[str, ...]
@@ -60,7 +60,7 @@ class Explanation:
     output_file: str | None = None  # where `output` is from, if not the job's own log
     readings: tuple[Sample, ...] = ()  # the last before the machine or a card went down
     cards: str | None = None  # whether the failures follow one card
-    attempts: tuple[AttemptStory, ...] = ()
+    attempts: tuple[AttemptSummary, ...] = ()
     warnings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
     files: tuple[Place, ...] = ()

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from contrun.base.text import first_few
 from contrun.base.units import format_duration, format_size
-from contrun.diagnose.words import place, relative, shorten
+from contrun.diagnose.placeholders import place, relative, shorten
 from contrun.store.outcome import Cause
 from contrun.watch.culprit import ranks
 from contrun.watch.culprit.details import QUEUE_GET

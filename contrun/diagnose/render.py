@@ -9,8 +9,8 @@ from typing import Any
 from contrun.base.records import to_data
 from contrun.base.text import table
 from contrun.base.units import format_duration, format_size, format_time
-from contrun.diagnose.explanation import AttemptStory, Explanation
-from contrun.diagnose.words import place
+from contrun.diagnose.explanation import AttemptSummary, Explanation
+from contrun.diagnose.placeholders import place
 from contrun.watch.metrics.recorder import GpuSample, Sample
 
 _ATTEMPTS = 4
@@ -140,11 +140,11 @@ def render_moves(found: Explanation) -> list[str]:
     return table(("BEFORE ATTEMPT", "FILE", "WHY", "GROUNDS", "NOW"), rows)
 
 
-def _acted(story: AttemptStory) -> bool:
+def _acted(story: AttemptSummary) -> bool:
     return bool(story.before or story.ended_by)
 
 
-def _decision(story: AttemptStory) -> str:
+def _decision(story: AttemptSummary) -> str:
     delay = f" after {format_duration(story.delay)}" if story.delay and story.action == "retry" else ""
     return f"{_ACTIONS.get(story.action or '', story.action)}{delay}: {story.reason}"
 

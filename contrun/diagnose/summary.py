@@ -98,7 +98,7 @@ def summaries(runs: Iterable[Run]) -> list[Summary]:
     return found
 
 
-def census(runs: Sequence[Summary]) -> str:
+def state_counts(runs: Sequence[Summary]) -> str:
     """Such as "2 running, 7 queued"."""
     counts = Counter(one.state for one in runs)
     return ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts[state])

@@ -41,7 +41,7 @@ def check(urls: Sequence[str]) -> None:
         for number, url in enumerate(found, 1):
             if service_of(url) is None:
                 raise UsageError(
-                    f"Apprise doesn't understand notify URL {number} of {where} ({config.disguise(url)})",
+                    f"Apprise doesn't understand notify URL {number} of {where} ({config.redact_url(url)})",
                     "correct it, as in ntfy://TOPIC, json://HOST/PATH or mailto://USER:PASSWORD@DOMAIN; "
                     "`apprise --details` lists the forms",
                 )
@@ -57,7 +57,7 @@ def announce(writer: Writer) -> None:
         traceback.print_exc(file=sys.stderr)
 
 
-def settle(seconds: float) -> None:
+def wait_for_senders(seconds: float) -> None:
     """Wait for this process's senders. For a cluster's job, whose end would kill them."""
     deadline = time.monotonic() + seconds
     while any(sender.poll() is None for sender in _senders) and time.monotonic() < deadline:

@@ -22,7 +22,7 @@ def path(environment: Mapping[str, str]) -> Path:
     return Path(folder, "contrun", "config.yaml")
 
 
-def disguise(url: str) -> str:
+def redact_url(url: str) -> str:
     """As much of a URL as may be shown."""
     scheme = re.match(r"[A-Za-z][A-Za-z0-9+]{0,19}://", url)
     return f"{scheme[0]}..." if scheme else "it has no ://"

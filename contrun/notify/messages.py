@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from contrun.base.units import format_duration
-from contrun.diagnose.summary import Summary, by_loss, census, loss_text, params_text
+from contrun.diagnose.summary import Summary, by_loss, loss_text, params_text, state_counts
 from contrun.store import events
 from contrun.store.state import Attempt, RunState
 
@@ -86,4 +86,4 @@ def of_sweep(runs: Sequence[Summary]) -> Message | None:
     for run in list(examples.values())[-_SWEEP_EXAMPLES:]:
         lines.append(f"{params_text(run.params)} ({run.id}) failed: {run.reason}")
     kinds: tuple[Kind, ...] = ("failure",) if failed else ("success",)
-    return Message(f"end-{last.since}", kinds, f"finished: {census(runs)}", tuple(lines), final=True)
+    return Message(f"end-{last.since}", kinds, f"finished: {state_counts(runs)}", tuple(lines), final=True)

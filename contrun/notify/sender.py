@@ -100,5 +100,5 @@ def main() -> None:
     level = "failure" if "failure" in kinds else "success" if kinds == {"success"} else "warning"
     urls = list(dict.fromkeys([*payload["urls"], *settings.notify]))
     problems = deliver(urls, payload["title"], payload["body"], level, retry=True)
-    for url, problem in zip(map(config.disguise, urls), problems, strict=True):
+    for url, problem in zip(map(config.redact_url, urls), problems, strict=True):
         log(f"not sent to {url}: {problem}" if problem else f"sent to {url}")

@@ -160,7 +160,7 @@ def _of_sweep(runs: Sequence[Run], now: float) -> str:
         Tile(
             "Runs",
             f"{len(briefs):,}",
-            words.census(briefs),
+            words.state_counts(briefs),
             sum(one.finished for one in briefs) / len(briefs),
         )
     ]

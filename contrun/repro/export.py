@@ -45,21 +45,23 @@ _HALF_WRITTEN = re.compile(r"\.[0-9a-f]{8}\.tmp$")
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ExportOptions:
     with_image: bool = False
     with_checkpoint: bool = True
     compress: bool = True
     keep: tuple[str, ...] = ()  # variables that only look like secrets
 
 
-def export(run: Run, file: IO[bytes], scratch: Path, wishes: Wishes, say: Callable[[str], None]) -> list[str]:
+def export(
+    run: Run, file: IO[bytes], scratch: Path, options: ExportOptions, say: Callable[[str], None]
+) -> list[str]:
     """Write the archive, and return what it holds. Images wait in a temporary folder under `scratch`."""
-    keep = values_to_keep(run, wishes.keep)
+    keep = values_to_keep(run, options.keep)
     with (
         tempfile.TemporaryDirectory(prefix=".contrun-export-", dir=scratch) as folder,
-        archive.packing(file, f"contrun-{run.id}", wishes.compress) as packer,
+        archive.packing(file, f"contrun-{run.id}", options.compress) as packer,
     ):
-        return _Export(run, packer, Path(folder), say, keep).pack(wishes)
+        return _Export(run, packer, Path(folder), say, keep).pack(options)
 
 
 class _Export:
@@ -90,11 +92,11 @@ class _Export:
                         yield data.decode(errors="replace")
                     before = block[-LONGEST_URL:]
 
-    def pack(self, wishes: Wishes) -> list[str]:
+    def pack(self, options: ExportOptions) -> list[str]:
         run, record = self.run, self.run.record
         code, frozen = self._code()
         spec = self._spec(frozen=code is not None)
-        entry = catalog.newest_good(self.state) if wishes.with_checkpoint else None
+        entry = catalog.newest_good(self.state) if options.with_checkpoint else None
         image = self._image_facts()
         head = Head(
             id=run.id,
@@ -122,9 +124,9 @@ class _Export:
         if entry:
             self._checkpoint(entry)
             held.append(f"checkpoint {entry.id}")
-        elif wishes.with_checkpoint and self.state.attempts:
+        elif options.with_checkpoint and self.state.attempts:
             self.say("note: the run has no checkpoint, so none of the files that it wrote are in the archive")
-        if wishes.with_image:
+        if options.with_image:
             self._image(image)
             held.append("the image")
         elif image and not image.digests:

@@ -1,6 +1,7 @@
 """The features that plug into a supervisor, in the order in which it calls them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from contrun.checkpoint.hooks import Backups, Checkpoints
@@ -27,14 +28,14 @@ def _monitors(attempt: LiveAttempt, probe: "Probe | None") -> MonitorMakers:
     from contrun.watch import observed
     from contrun.watch.monitor import Watcher
 
-    seen = observed.load(attempt.context.run, attempt.number)
+    seen = cache(lambda: observed.load(attempt.context.run, attempt.number))
     makers = {"recording the environment": lambda: Recorder(attempt, probe), **attempt.job.monitors()}
     if probe:
         from contrun.gpu.guard import GpuGuard
 
         makers["the GPU health check"] = lambda: GpuGuard(attempt, probe)
-    makers["the watchdog"] = lambda: Watcher(attempt, probe, seen)
-    makers["checkpointing"] = lambda: CheckpointMonitor(attempt, seen)
+    makers["the watchdog"] = lambda: Watcher(attempt, probe, seen())
+    makers["checkpointing"] = lambda: CheckpointMonitor(attempt, seen())
     return makers
 
 

@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 import click
 
-from contrun.diagnose.summary import COLOURS, FIGURES, NOTHING, Summary, age_text, by_loss, census, figures
+from contrun.diagnose.summary import (
+    COLOURS,
+    FIGURES,
+    NOTHING,
+    Summary,
+    age_text,
+    by_loss,
+    figures,
+    state_counts,
+)
 
 _SWEEP_ROWS = 12
 _SHORT_ID = 6
@@ -38,13 +47,13 @@ def render(runs: Sequence[Summary], sizes: Mapping[str, int], layout: Layout) ->
 def _sweep(runs: Sequence[Summary], size: int, layout: Layout) -> list[str]:
     name, size = runs[0].name, max(size, len(runs))
     unlisted = f", {size - len(runs):,} finished" if size > len(runs) else ""
-    title = f"{name}: a sweep of {size:,}, with {census(runs)}{unlisted}"
+    title = f"{name}: a sweep of {size:,}, with {state_counts(runs)}{unlisted}"
     shown = _telling(runs) if layout.fold and layout.width else runs
     lines = [layout.paint(line, bold=True) for line in _wrap(title, layout.width, "")]
     lines += _table(shown, layout)
     if len(shown) < len(runs):
         kept = {run.id for run in shown}
-        rest = census([run for run in runs if run.id not in kept])
+        rest = state_counts([run for run in runs if run.id not in kept])
         lines += _wrap(f"and {rest}: `contrun ps {name}` lists them all", layout.width, "... ")
     return lines
 
@@ -184,7 +193,7 @@ def none_active(runs: Sequence[Summary], now: float) -> str:
     last = max(runs, key=lambda one: one.since or 0)
     ago = f"{age_text(last.since, now)} ago"
     if len(runs) > 1:
-        ending = f"the sweep {last.name}, ended {ago} with {census(runs)}"
+        ending = f"the sweep {last.name}, ended {ago} with {state_counts(runs)}"
     else:
         ending = f"{last.name} ({last.id}), {last.state} {ago}" + (f": {last.reason}" if last.reason else "")
     return (

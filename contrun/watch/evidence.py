@@ -105,6 +105,7 @@ class JobProcess:
     outside_peers: int = 0  # connections that lead out of the job
     threads: tuple[Thread, ...] = ()  # the main thread first
     no_stacks: str | None = None  # why a Python process has no frames
+    lines_in_doubt: bool = False  # those of an old Python, where they could not be corrected
     catches_alarm: bool = False  # whether the alarm is set can't be seen
     exit_code: int | None = None  # of a zombie; negative for the signal that ended it
     rank: int | None = None

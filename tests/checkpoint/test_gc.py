@@ -9,7 +9,7 @@ from contrun.api import remove
 from contrun.checkpoint.storage import garbage
 from tests.checkpoint.saves import write
 from tests.checkpoint.steering import listed
-from tests.core.commands import command
+from tests.rig.commands import command
 from tests.rig.images import BUSYBOX
 
 

@@ -11,7 +11,7 @@ from contrun.api.resume import moves_for
 from contrun.checkpoint.recovery import authorship
 from tests.checkpoint.saves import TORCH, place, read, write
 from tests.checkpoint.scripted import PLACES, UNLOADABLE, tick
-from tests.core.commands import command, why
+from tests.rig.commands import command, why
 
 TORN = TORCH[:700]
 everywhere = pytest.mark.parametrize("where", PLACES)

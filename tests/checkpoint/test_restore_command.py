@@ -3,7 +3,7 @@
 import os
 
 from tests.checkpoint.saves import TORCH, place, read
-from tests.core.commands import command
+from tests.rig.commands import command
 
 
 def test_restore_to_a_folder(scripted, tmp_path, monkeypatch):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.core.commands import command, resumed
 from tests.core.training import assert_undisturbed, causes, trainer_keys
+from tests.rig.commands import command, resumed
 
 
 def stopped_at_22(contrun):

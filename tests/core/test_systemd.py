@@ -9,8 +9,9 @@ import pytest
 
 from contrun.scheduler.local.logout import at_risk
 from tests.core import trainer
+from tests.rig import images
 from tests.rig.polling import eventually
-from tests.rig.system import cached, call, locked, program
+from tests.rig.system import locked
 
 IMAGE = "contrun-test/systemd"
 
@@ -22,12 +23,6 @@ mount --bind /run/boot-id /proc/sys/kernel/random/boot_id
 for point in /sys/fs/cgroup /sys/fs/cgroup/systemd; do mount -o remount,bind,rw $point; done
 exec /lib/systemd/systemd
 """
-
-
-def _root():
-    packages = "systemd,dbus,dbus-user-session,libpam-systemd,polkitd,python3,procps,mount,passwd"
-    options = ("--variant=essential", f"--include={packages}", "bookworm")
-    return cached("systemd", options, lambda to: call(program("mmdebstrap"), *options, to / "root.tar"))
 
 
 class Machine:
@@ -54,7 +49,7 @@ class Machine:
 def machine(engine, users, cleanup):
     with locked(engine.folder / "systemd.lock"):
         if not engine.client.api.images(IMAGE):
-            engine.client.api.import_image_from_file(str(_root() / "root.tar"), IMAGE, "latest")
+            engine.client.api.import_image_from_file(str(images.systemd_root() / "root.tar"), IMAGE, "latest")
     python = users[0].python
     folders = {python.parents[1], python.resolve().parents[1]} - {Path("/usr")}
     container = engine.client.containers.run(

@@ -1,4 +1,4 @@
-from contrun.diagnose.card_pattern import card_pattern
+from contrun.diagnose.gpu_correlation import card_pattern
 from contrun.store.outcome import Outcome
 from contrun.store.state import Attempt
 

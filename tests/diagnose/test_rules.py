@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from contrun.diagnose.diagnosis import diagnose
 from contrun.diagnose.facts import Facts
 from contrun.diagnose.final_error import final_error
+from contrun.diagnose.placeholders import words
 from contrun.diagnose.rules import RULES
 from contrun.diagnose.tracebacks import log_lines
-from contrun.diagnose.words import words
 from contrun.spec.model import Code, Gpus, Resources, Spec
 from contrun.store.outcome import Cause
 from contrun.watch.evidence import Evidence, Frame, JobProcess, Thread, Wait

@@ -5,7 +5,7 @@ import pytest
 from contrun.watch.metrics import recorder
 from contrun.watch.metrics.recorder import GpuSample, Sample
 from tests.checkpoint.saves import write
-from tests.core.commands import resumed, why
+from tests.rig.commands import resumed, why
 
 KALDI_LOGS = {
     "exp/log/train.1.log": "# Ended (code 0) at noon\n",

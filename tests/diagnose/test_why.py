@@ -8,7 +8,7 @@ import stat
 import tarfile
 
 from contrun.diagnose import bundle
-from contrun.diagnose.explanation import AttemptStory, Explanation
+from contrun.diagnose.explanation import AttemptSummary, Explanation
 from contrun.diagnose.render import render
 from contrun.spec.secret_names import looks_secret
 from contrun.watch.metrics.recorder import GpuSample, Sample
@@ -122,7 +122,7 @@ def test_a_long_history_stays_on_one_screen_and_commands_stay_on_one_line():
         "ended with the machine, which went down",
         readings=(Sample(0, 200, 3.0, 1 << 30, gpus=(GpuSample("GPU-1", 99, 0, 88, 351, ("power",)),)),),
         attempts=tuple(
-            AttemptStory(n, 60, (), "went down", "host_restart", action="requeue", reason="not counted")
+            AttemptSummary(n, 60, (), "went down", "host_restart", action="requeue", reason="not counted")
             for n in range(1, 201)
         ),
         advice=(f"Go on with more memory: {command}",),

@@ -10,7 +10,7 @@ from contrun.runtime.docker.setup import inotify
 from contrun.runtime.docker.setup.access_times import FOLDER, touched
 from contrun.runtime.docker.setup.cache import SetupCache, keep_reads, variables_of_setup
 from contrun.runtime.docker.setup.inotify import Watch
-from contrun.runtime.docker.setup.inputs import given_to
+from contrun.runtime.docker.setup.inputs import inputs_of
 from contrun.runtime.docker.setup.step import set_up
 from contrun.spec.model import Code, Spec, Volume
 from contrun.store.durable import read_json
@@ -92,7 +92,7 @@ CHANGES = {
 
 def cache_of(tmp_path, **keys):
     run = run_of(tmp_path / "state", tmp_path / "code", **keys)
-    return SetupCache(run, "sha256:base", ["sh"], given_to(run, tmp_path / "code"))
+    return SetupCache(run, "sha256:base", ["sh"], inputs_of(run, tmp_path / "code"))
 
 
 @pytest.mark.parametrize("change, reused", CHANGES.values(), ids=CHANGES)

@@ -68,6 +68,7 @@ def prefetch():
     images.root_tar(images.PYTHON)
     images.root_tar(images.TF14_BASE)
     images.torch_folder()
+    images.systemd_root()
 
 
 @main.command()

@@ -186,3 +186,9 @@ def torch_keys(**env):
         "volumes": [f"{torch_folder()}:/opt/torch:ro"],
         "env": {"PYTHONPATH": "/opt/torch", "OMP_NUM_THREADS": "1", **env},
     }
+
+
+def systemd_root():
+    packages = "systemd,dbus,dbus-user-session,libpam-systemd,polkitd,python3,procps,mount,passwd"
+    options = ("--variant=essential", f"--include={packages}", "bookworm")
+    return cached("systemd", options, lambda to: call(program("mmdebstrap"), *options, to / "root.tar"))

@@ -235,6 +235,6 @@ def test_a_message_goes_to_the_config_files_url_and_is_sent_again_if_refused(run
     with Writer(run) as writer:
         writer.enter("succeeded", "completed")
         announce.announce(writer)
-    announce.settle(120)
+    announce.wait_for_senders(120)
     assert len(webhook.messages) == 1
     assert "success: sent to json://...\n" in (writer.run.home.host_folder / "notify.log").read_text()

@@ -75,6 +75,6 @@ class MachineCalls(Calls):
         body = f"Runs on {host_name()} can reach you here."
         problems = list(deliver(urls, "A test of contrun", body, "info"))
         for url, problem in zip(urls, problems, strict=True):
-            self._say(f"{config.disguise(url)} {problem or 'took the message'}".replace("... it ", "... "))
+            self._say(f"{config.redact_url(url)} {problem or 'took the message'}".replace("... it ", "... "))
         if any(problems):
             raise ContrunError("not every message was sent", "`apprise -vv -b test URL` shows the exchange")

@@ -54,17 +54,23 @@ class ReproduceCalls(Calls):
     ) -> Path | None:
         """Pack a run into an open file, or at a path, which it returns. That is NAME-ID.tar.gz by default."""
         from contrun.base.units import format_size
-        from contrun.repro.export import Wishes, export
+        from contrun.repro.export import ExportOptions, export
         from contrun.store.durable import replacing
 
         found, keep = self._find_one(run), tuple(texts(keep))
         if to is not None and not isinstance(to, str | os.PathLike):
-            export(found, to, self.home / "cache", Wishes(with_image, with_checkpoint, keep=keep), self._say)
+            export(
+                found,
+                to,
+                self.home / "cache",
+                ExportOptions(with_image, with_checkpoint, keep=keep),
+                self._say,
+            )
             return None
         path = Path(to or f"{found.record.name}-{found.id}.tar.gz")
         if (path.exists() and not path.is_file()) or not path.parent.is_dir():
             raise UsageError(f"can't write {path}", "name a file in a folder that exists, such as run.tar.gz")
-        wishes = Wishes(with_image, with_checkpoint, compress=path.suffix != ".tar", keep=keep)
+        wishes = ExportOptions(with_image, with_checkpoint, compress=path.suffix != ".tar", keep=keep)
         with replacing(path) as file:
             *most, last = export(found, file, path.parent.absolute(), wishes, self._say)
         size = format_size(path.stat().st_size)

@@ -131,7 +131,7 @@ class StartCalls(Calls):
                 image = image and values.image(image)
             except Mistake as mistake:
                 raise UsageError(mistake.message, mistake.fix) from None
-            files = {path.name: starter.starter_spec(folder, name, starter.look_at_machine(), image)}
+            files = {path.name: starter.starter_spec(folder, name, starter.detect_machine(), image)}
         starter.write_new(path.parent, files)
         self._say(f"Wrote {', '.join(str(path.parent / name) for name in files)}:\n\n{files[path.name]}")
         self._say(f"Look it over, then start it with: contrun up {shlex.quote(str(path))}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from contrun.checkpoint.storage import catalog, retention
 from contrun.errors import ContrunError
 from contrun.runtime.docker import commits, engine
-from contrun.runtime.docker.images import unneeded
+from contrun.runtime.docker.images import prune
 from contrun.store.durable import names_in, read_json, remove_tree
 from contrun.store.home import Home
 from contrun.store.outcome import CheckpointEntry
@@ -45,7 +45,7 @@ def find(home: Home, keep: int | None, note: Callable[[str], None]) -> list[Garb
         endpoints.add(current)
     for endpoint in sorted(filter(None, endpoints)):
         try:
-            found += (Garbage(*one) for one in unneeded.find(home, endpoint))
+            found += (Garbage(*one) for one in prune.find(home, endpoint))
         except ContrunError as error:
             note(f"images at {endpoint} were not looked at: {error.message}")
     return found

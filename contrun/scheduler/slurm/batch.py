@@ -102,7 +102,7 @@ class _Batch:
             if writer.state.finished:
                 from contrun.notify import announce
 
-                announce.settle(20)  # the allocation's end would kill the sender
+                announce.wait_for_senders(20)  # the allocation's end would kill the sender
                 return False
         return True
 

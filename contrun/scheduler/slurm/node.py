@@ -79,5 +79,5 @@ def main() -> None:
             except ContrunError as error:
                 finish(context, "failed", str(error), "start_failed")
             Supervisor(context, place).run()
-    announce.settle(20)  # the allocation's end would kill the sender
+    announce.wait_for_senders(20)  # the allocation's end would kill the sender
     sys.exit(0 if state.state == "succeeded" else UNFINISHED)

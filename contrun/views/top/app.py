@@ -20,7 +20,7 @@ from contrun.api.client import Client
 from contrun.base.deadline import Background
 from contrun.base.machine import host_name
 from contrun.base.text import printable
-from contrun.diagnose.summary import Summary, census
+from contrun.diagnose.summary import Summary, state_counts
 from contrun.errors import ContrunError
 from contrun.store.home import Home
 from contrun.views.text import stacks as stacks_text
@@ -140,7 +140,7 @@ class Top(App[None]):
 
     def _show_runs(self, runs: Sequence[Summary], losses: Mapping[str, Sequence[float | None]]) -> None:
         table, width, now = self._table, self.size.width, time.time()
-        count = census(runs) or "no runs yet: start one with `contrun up SPEC`"
+        count = state_counts(runs) or "no runs yet: start one with `contrun up SPEC`"
         if self._changed("heading", count):
             self._heading.update(
                 Text.assemble(("contrun", "bold"), f" on {host_name()}  ", (count, drawing.DIM))

@@ -133,6 +133,11 @@ def collect(
     run, attempt = job.run, job.attempt
     unread = (one for one in processes if one.no_stacks and one.threads)
     gaps = [f"no Python stacks of pid {one.pid}: {one.no_stacks}" for one in unread]
+    gaps += [
+        f"the true lines of pid {one.pid}: those shown may be short by a multiple of 256"
+        for one in processes
+        if one.lines_in_doubt
+    ]
     if not processes:
         gaps.append("the job's processes can't be seen from here")
     began = time.monotonic()

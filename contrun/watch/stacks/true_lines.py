@@ -32,6 +32,7 @@ def with_true_lines(
     if _may_be_wrong(process, files):
         with suppress(ContrunError, OSError, ValueError):
             stacks = _read_stacks(job, process.pid, seconds)
+        process = replace(process, lines_in_doubt=not stacks)
     threads = (corrected(thread, stacks) for thread in process.threads)
     return replace(process, threads=tuple(replace(t, frames=tuple(map(quoted, t.frames))) for t in threads))
 

@@ -18,7 +18,7 @@ from contrun.base.records import from_data, to_data
 from contrun.code.select import CACHES
 from contrun.runtime.docker.images import tags
 from contrun.runtime.docker.images.build_context import file_hash
-from contrun.runtime.docker.setup.inputs import Inputs, given_to
+from contrun.runtime.docker.setup.inputs import Inputs, inputs_of
 from contrun.spec.model import WORK
 from contrun.store.durable import names_in, read_json, write_json
 from contrun.store.run import Run
@@ -146,7 +146,7 @@ def keep_reads(run: Run, paths: Iterable[str]) -> None:
 
 def variables_of_setup(run: Run, submissions: Iterable[Path], env: Mapping[str, str]) -> dict[str, str]:
     """The part of `env` that the `setup` of a recorded run may depend on."""
-    setup, given = run.record.spec["setup"], given_to(run, run.frozen_code() or run.work)
+    setup, given = run.record.spec["setup"], inputs_of(run, run.frozen_code() or run.work)
     kept = [found for folder in submissions if (found := read_json(folder / _READS)) is not None]
     paths, texts = {path for found in kept for path in found}, [] if kept else [setup]
     while texts:  # an import or an older run has no list, so go by the names that its scripts mention

@@ -47,7 +47,7 @@ class Inputs:
         return self.code and self.code / os.path.relpath(path, WORK), False
 
 
-def given_to(run: Run, code: Path | None) -> Inputs:
+def inputs_of(run: Run, code: Path | None) -> Inputs:
     spec = run.spec
     covered = {inside for one in spec.volumes if (inside := folders.under_work(one.target))}
     if code is None or spec.code is None or "." in covered:

@@ -22,7 +22,7 @@ from contrun.runtime.docker.images.transcript import Transcript
 from contrun.runtime.docker.setup import access_times, script
 from contrun.runtime.docker.setup.cache import SetupCache, keep_reads, named
 from contrun.runtime.docker.setup.inotify import Watch
-from contrun.runtime.docker.setup.inputs import Inputs, given_to
+from contrun.runtime.docker.setup.inputs import Inputs, inputs_of
 from contrun.spec.model import WORK
 from contrun.store.run import Run
 
@@ -44,7 +44,7 @@ def set_up(run: Run, base_id: str, code: Path | None, transcript: Transcript) ->
     if base is None or not base.has_shell:
         raise ContrunError("the image has no /bin/sh to run `setup`", "use `build` with a Dockerfile instead")
     argv = script.argv(folders.workdir(spec, base.workdir), spec.setup or "")
-    given = _reading(lambda: given_to(run, code))
+    given = _reading(lambda: inputs_of(run, code))
     cache = _reading(lambda: SetupCache(run, base_id, argv, given))
     with tags.build_lock(run.home, cache.name, transcript):
         for tag, entry in _reading(lambda: list(cache.candidates())):
