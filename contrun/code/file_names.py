@@ -94,6 +94,27 @@ def _names_a_run(folder: Save, number: re.Match[str] | None, word: re.Match[str]
     return bool(word or (number and int(number[1]) != int(folder.tag)))
 
 
+def is_save_folder(save: Save) -> bool:
+    """As `checkpoint-500` is, while `resnet_epochs100` or `multirun/0` may well be a whole experiment."""
+    return save.whole_folder and bool(
+        re.fullmatch(rf"(global_)?{_STEP}\d+", posixpath.basename(save.folder), re.I)
+    )
+
+
+def model_of(path: str) -> str:
+    """The same text for a model's file and its optimizer's, and another for a teacher's or another fold's."""
+    stem = posixpath.splitext(posixpath.basename(path))[0].lower()
+    variant = " ".join(re.findall(r"(?:fold|seed)[-_]?\d+", stem))
+    words = re.findall(r"[a-z]+|\d+", _SHARD.sub("", stem)) if not save_of(path).tag else []
+    return " ".join([variant, *(word for word in words if not _STATE_WORD.search(word))])
+
+
+def is_rows(path: str) -> bool:
+    """A table that grows like a log, but that isn't called one."""
+    name = posixpath.basename(path)
+    return name.endswith((".csv", ".tsv", ".jsonl", ".ndjson")) and not _LOG_WORD.search(name)
+
+
 def is_log(path: str) -> bool:
     """By name alone: a save in progress grows just as a log does."""
     folder, _, name = path.rpartition("/")

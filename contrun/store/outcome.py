@@ -79,7 +79,8 @@ class CheckpointEntry:
 class Aftermath:
     """What a failed attempt's files showed."""
 
-    saved: bool = False  # it wrote a new save
+    saved: bool = False  # it wrote something new that may be a save
+    trained: bool = False  # it wrote what the job most likely resumes from
     shared: bool = False  # some checkpointed folder is a volume or a live folder
     other_file: str | None = None  # its error names this file, and none of the run's saves
 

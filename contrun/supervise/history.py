@@ -19,9 +19,10 @@ class Ended:
 
     @property
     def saved(self) -> bool:
-        """A job that a library's loader turned away has saved nothing, whatever it wrote on its way there."""
-        return self.attempt.aftermath.saved and (
-            self.outcome.cause != "bad_checkpoint" or self.outcome.stepped
+        """A job that a library's loader turned away has saved nothing, short of its very model."""
+        files = self.attempt.aftermath
+        return files.saved and (
+            self.outcome.cause != "bad_checkpoint" or self.outcome.stepped or files.trained
         )
 
     @property
@@ -116,5 +117,9 @@ def repeats(history: list[Ended]) -> bool:
     if counted[-1].traceless or any(one.saved for one in since):
         return False
     # A job that resumes right before the failure meets it again without showing a step.
-    at_once = before.position is not None and not last.stepped
+    at_once = before.position is not None and not last.stepped and _is_near(last.position, before.position)
     return before.signature == last.signature or (at_once and last.located and before.failure == last.failure)
+
+
+def _is_near(shown: tuple[int, int] | None, failed_at: tuple[int, int]) -> bool:
+    return shown is None or (shown[0] == failed_at[0] and abs(shown[1] - failed_at[1]) <= 1)

@@ -62,9 +62,10 @@ def _decide(spec: Spec, state: RunState, history: list[Ended]) -> Decision:
         return _after_nan(spec, state, history)
     if last.outcome.cause == "bad_checkpoint" and failed_on_loading(history):
         older = older_checkpoint(state, history)
-        if older is None:
+        if older:
+            return roll_back(spec, last, older, "start-up", "its files could not be loaded")
+        if repeats(history):
             return _finish("there is no older checkpoint to roll back to")
-        return roll_back(spec, last, older, "start-up", "its files could not be loaded")
     return _after_failure(spec, state, history)
 
 
@@ -144,9 +145,15 @@ def _after_machine_fault(spec: Spec, history: list[Ended]) -> Decision:
 
 
 def _after_nan(spec: Spec, state: RunState, history: list[Ended]) -> Decision:
-    if any(one.outcome.cause == "nan" for one in history[:-1]):
-        return _finish("the loss turned NaN again after a rollback to before it")
-    sound = before_nan(state, history)
+    sound, earlier = before_nan(state, history), [one for one in history[:-1] if one.outcome.cause == "nan"]
+    if earlier:
+        # The rollback has worked if the job got further, and saved again while its loss was a number.
+        further = any(one.progressed for one in history[history.index(earlier[-1]) + 1 :])
+        if (
+            not (further and sound and sound.attempt > earlier[-1].attempt.number)
+            or len(earlier) >= spec.resume.max
+        ):
+            return _finish("the loss turned NaN again after a rollback to before it")
     if sound is None:
         return _finish("there is no checkpoint from before the NaN to roll back to")
     return roll_back(spec, history[-1], sound, "nan", "its newest files may hold NaN")

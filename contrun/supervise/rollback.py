@@ -18,7 +18,8 @@ _UNEXPLAINED = ("exception", "native", "signal", "child_failed", "unknown")
 def failed_on_loading(history: list[Ended]) -> bool:
     """A damaged data file gives a damaged save's errors, but names itself or comes in mid-training."""
     last = history[-1].outcome
-    if history[-1].attempt.aftermath.other_file:
+    files = history[-1].attempt.aftermath
+    if files.other_file or (files.trained and not last.stepped):
         return False
     if any(one.outcome.failure == last.failure and one.progressed for one in history):
         return False
@@ -53,7 +54,7 @@ def _is_changed_and_untried(state: RunState) -> bool:
 
 
 def _trained(attempt: Attempt) -> bool:
-    return attempt.aftermath.saved or bool(attempt.outcome and attempt.outcome.stepped)
+    return attempt.aftermath.trained or bool(attempt.outcome and attempt.outcome.stepped)
 
 
 def older_checkpoint(state: RunState, history: list[Ended]) -> CheckpointEntry | None:

@@ -384,7 +384,7 @@ def test_a_silent_job_that_keeps_saving_is_never_called_stuck(scripted, checkpoi
         job.write({"blob": str(step)})
         job.end(code=1 if located else 137, located=located)
         assert job.state.attempts[step].decision.reason == "the attempt had made new saves"
-    job.write({"run.log": "more", "config.yaml": "again"})
-    job.end(code=1 if located else 137, located=located)
-    job.end(code=1 if located else 137, located=located)
+    for attempt in range(2 if located else 3):  # after a bare kill, settings that are new may be progress
+        job.write({"run.log": f"line {attempt}", "config.yaml": "again"})
+        job.end(code=1 if located else 137, located=located)
     assert job.state.finished

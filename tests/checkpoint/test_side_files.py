@@ -30,7 +30,9 @@ def manifest(text):
         ("model_40.pt@40", "model_45.pt@45 model_50.pt@50", "model_50.pt", False),
         ("model_40.pt@40", "final.pt@50", "", False),
         ("model_20.pt@20 preds.pkl@20", "model_80.pt@80 preds.pkl@80", "preds.pkl", False),
-        ("model_20.pt@20 buffer.pkl@20", "model_80.pt@80 buffer.pkl@80", "buffer.pkl", True),
+        ("model_20.pt@20 buffer.pkl@20", "model_80.pt@80 buffer.pkl@80", "buffer.pkl", False),
+        ("model_20.pt@20 optim.pkl@20", "model_80.pt@80 optim.pkl@80", "optim.pkl", True),
+        ("actor.pt@20 critic.pt@20", "actor.pt@80 critic.pt@80", "critic.pt", True),
     ],
 )
 def test_when_a_checkpoint_is_needed(stored, live, damaged, needed):

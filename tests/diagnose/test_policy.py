@@ -53,7 +53,17 @@ class Story:
             self.record("checkpoint", id=f"c{self.saves}", kind="volume", created=self.now, attempt=number)
         end = {"ended": self.now, "seconds": seconds, "exit_code": code, "wrote_files": wrote}
         self.record("ended", number=number, outcome=outcome, **end)
-        self.record("aftermath", number=number, aftermath=Aftermath(**{"saved": bool(saves), **files}))
+        self.record(
+            "aftermath",
+            number=number,
+            aftermath=Aftermath(
+                **{
+                    "saved": bool(saves),
+                    "trained": bool(saves) and outcome.cause != "bad_checkpoint",
+                    **files,
+                }
+            ),
+        )
         decision = policy.decide(self.spec, self.state)
         self.record("decided", number=number, decision=decision)
         for undone in decision.detail.get("undo", ()):
@@ -206,8 +216,9 @@ def test_a_damaged_data_file_in_mid_training_costs_no_checkpoint(second):
     assert [(one.action, one.restore) for one in decisions] == [("retry", None), ("finish", None)]
 
 
-def test_bad_weights_in_a_first_attempt_are_not_retried():
-    assert Story().attempt(ended("bad_checkpoint"), saves=1).action == "finish"
+def test_bad_weights_with_no_checkpoint_to_go_back_to_end_the_run_at_their_repeat():
+    story = Story()
+    assert [story.attempt(ended("bad_checkpoint"), saves=1).action for _ in range(2)] == ["retry", "finish"]
 
 
 def test_an_unknown_error_before_any_step_tries_two_older_checkpoints():
@@ -255,11 +266,12 @@ def test_the_error_that_it_already_had_is_not_blamed_on_its_files():
     assert story.attempt(ended()).action == "finish"
 
 
-def test_after_nan_it_rolls_back_once_to_before_it():
+def test_after_nan_it_rolls_back_for_as_long_as_that_gets_it_further():
     story = Story()
     assert story.attempt(ended("nan", 30, finite_at=3.5), saves=3).restore == "c2"
-    second = story.attempt(ended("nan", 90, finite_at=12.5), saves=2)
-    assert "again" in second.reason and second.detail["resume_from"] == "c5"
+    assert story.attempt(ended("nan", 90, finite_at=12.5), saves=2).restore == "c5"
+    third = story.attempt(ended("nan", 85, finite_at=12.5))
+    assert "again" in third.reason and third.detail["resume_from"] == "c5"
     assert Story().attempt(ended("nan", 30, finite_at=1), saves=3).action == "finish"
 
 
@@ -359,7 +371,7 @@ def test_a_job_that_gets_nowhere_always_ends_within_its_caps(script, most, delay
         if decision.action == "finish":
             break
     assert decision.state == "failed"
-    assert restored.count("nan") <= 1
+    assert restored.count("nan") <= most
 
 
 @pytest.mark.slow

@@ -26,6 +26,7 @@ from contrun.store.state import RunState
 from contrun.store.writer import Writer
 
 _MOST_UNDECLARED = 10 << 30  # outside `checkpoint.paths`, where a data set may have been unpacked
+_MOST_EXPIRED, _MOST_OLD = 10 << 30, 50
 _LONGEST_WALK = 30
 
 
@@ -101,8 +102,22 @@ def take(writer: Writer, keepalive: Keepalive) -> None:
         f"{paths.shown(min(left_out))} {left_out[min(left_out)]}. Name what matters in `checkpoint.paths`"
     )
     writer.warn("backup", text or None)
-    for old in expired(numbers(run), state, (run.spec.checkpoint or Checkpoint()).keep):
-        remove_tree(folder_of(run, old))
+    _rotate(run, state)
+
+
+def _rotate(run: Run, state: RunState) -> None:
+    """Nothing tells which version of a file is the best, so those past retention stay while cheap."""
+    old = [
+        folder_of(run, one)
+        for one in expired(numbers(run), state, (run.spec.checkpoint or Checkpoint()).keep)
+    ]
+    budget = min(_MOST_EXPIRED, disk_space.spare(folder_of(run)) // 10)
+    while old and (len(old) > _MOST_OLD or catalog.own_size(old) > budget):
+        remove_tree(old.pop(0))
+
+
+def newest_files(run: Run) -> dict[str, Stored]:
+    return _files_in(folder_of(run, found[-1])) if (found := numbers(run)) else {}
 
 
 def _linked(

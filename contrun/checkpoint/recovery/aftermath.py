@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from contrun.base import copying
 from contrun.base.keepalive import Keepalive
 from contrun.base.tree import Listing, Tree, is_under
 from contrun.checkpoint import paths
@@ -16,6 +17,8 @@ from contrun.store import events
 from contrun.store.outcome import Aftermath
 from contrun.store.run import Run
 from contrun.store.state import Attempt, RunState
+
+_LARGEST_SETTINGS = 1 << 20
 
 
 def look(run: Run, state: RunState, attempt: Attempt, keepalive: Keepalive) -> Aftermath:
@@ -31,14 +34,16 @@ def look(run: Run, state: RunState, attempt: Attempt, keepalive: Keepalive) -> A
     newest = catalog.stored(run, state.checkpoints[-1] if state.checkpoints else None)
     known = {*files, *(newest[1].committed if newest else ())}
     named = attempt.outcome.detail.get("paths", ()) if attempt.outcome else ()
+    trained = _trained(state, attempt, files) or _saved_inside(run, state, attempt)
     return Aftermath(
-        saved=_saved(state, attempt, files) or _saved_inside(run, state, attempt),
+        saved=trained or _wrote_anything_new(run, state, attempt, files, keepalive),
+        trained=trained,
         shared=not all(map(tree.owns, tree.roots)),
         other_file=_other_file(run, tree, current, named, known),
     )
 
 
-def _saved(state: RunState, attempt: Attempt, files: Listing) -> bool:
+def _trained(state: RunState, attempt: Attempt, files: Listing) -> bool:
     """It only ever earns the run another attempt, so names may have their say."""
     unchanged = any(one.number == attempt.number for one in state.every(events.NothingNewer))
     if unchanged and not any(one.attempt == attempt.number for one in state.ever_taken):
@@ -47,6 +52,32 @@ def _saved(state: RunState, attempt: Attempt, files: Listing) -> bool:
     return any(
         times[path] >= attempt.created for path in file_names.leading(times, state.attempts[0].created)
     )
+
+
+def _wrote_anything_new(
+    run: Run, state: RunState, attempt: Attempt, files: Listing, keepalive: Keepalive
+) -> bool:
+    """Not logs, nor what every start writes alike. Settings count only for a job that was killed."""
+    failed_at_a_line = bool(attempt.outcome and attempt.outcome.located)
+    before = {(posixpath.basename(path), one.sha256) for path, one in backup.newest_files(run).items()}
+    tree = paths.writable_tree(run, paths.workdir(run, state.image))
+
+    def is_new(path: str, size: int) -> bool:
+        if (file_names.is_log(path) and not file_names.is_rows(path)) or (
+            failed_at_a_line and file_names.is_input(path)
+        ):
+            return False
+        if size > _LARGEST_SETTINGS:
+            return True
+        with suppress(OSError, ValueError, EOFError), tree.open(path) as file:
+            return (
+                posixpath.basename(path),
+                copying.digest(file.fileno(), size, keepalive.beat),
+            ) not in before
+        return False
+
+    fresh = ((path, one) for path, one in files.items() if one.modified / 1e9 >= attempt.created)
+    return any(one.size and is_new(path, one.size) for path, one in fresh)
 
 
 def _may_be_a_save(path: str) -> bool:

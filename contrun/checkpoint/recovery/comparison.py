@@ -55,7 +55,7 @@ def displaced(listing: Listing, manifest: Manifest, span: Span, spared: Collecti
     found = {}
     for path, entry in listing.items():
         stored = manifest.files.get(path)
-        in_a_save = file_names.save_of(path, entry.kind == "folder").whole_folder
+        in_a_save = file_names.is_save_folder(file_names.save_of(path, entry.kind == "folder"))
         edited = span.edited_since(entry) and not file_names.is_state(path)
         if path in spared or (
             entry.kind == "file" and (file_names.is_source(path) or edited) and not in_a_save
@@ -121,7 +121,17 @@ def needs_checkpoint(listing: Listing, damaged: Collection[str], manifest: Manif
 def overwritten(damaged: Collection[str], manifest: Manifest) -> list[str]:
     """The damaged files that took the place of the job's only save."""
     saves = ((path, file_names.save_of(path)) for path in sorted(set(damaged).intersection(manifest.saves)))
-    return [path for path, save in saves if not save.numbered and save.tag != "best"]
+    # Beside `epoch_3.pt` or `last.pt`, a file such as `embeddings.pkl` is a by-product.
+    tagged = any(
+        file_names.save_of(path).tag not in ("", "best") for path in set(manifest.saves).difference(damaged)
+    )
+    return [
+        path
+        for path, save in saves
+        if not save.numbered
+        and save.tag != "best"
+        and (save.tag or file_names.has_state_word(path) or not tagged)
+    ]
 
 
 def vanished(listing: Listing, damaged: Collection[str], manifest: Manifest, span: Span) -> list[str]:

@@ -41,7 +41,9 @@ class LiveFiles:
         checked = {path for path, one in newest.files.items() if one.entry == self.listing.get(path)}
         known = inputs if thorough else inputs | checked
         faults = integrity.faults(self.tree, self.listing, known, thorough, self.keepalive.beat)
-        suspects = faults.keys() - inputs
+        # In a shared folder, a file that only lacks its companion may be a neighbour's save in the making.
+        unfinished = {path for path in integrity.missing_companions(self.listing) if not self.tree.owns(path)}
+        suspects = faults.keys() - inputs - unfinished
         return {
             path: faults[path] for path in suspects - authorship.at_work(self.tree, self.listing, suspects)
         }

@@ -34,9 +34,11 @@ def damage(path: str, file: BinaryIO, thorough: bool = False) -> str | None:
         return _hdf5(file, head, size)
     if head.startswith(b"\x93NUMPY"):
         return _npy(file, head, size)
-    if name.endswith(".safetensors"):
+    # Any library can be told to write its own format under another's suffix.
+    begun = not head.strip(b"\0") or size <= 8
+    if name.endswith(".safetensors") and (begun or head[8:9] == b"{"):
         return _safetensors(file, head, size)
-    if _is_zip(name, head):
+    if _is_zip(name, head) or (name.endswith(".npz") and begun and not head.startswith(b"PK\5\6")):
         return _zip(file, thorough)
     if name.endswith(_NEVER_EMPTY) and any(
         magic.startswith(head) for magic in (_HDF5, b"PK\3\4", b"\x93NUMPY", b"\x80")
@@ -51,7 +53,7 @@ def damage(path: str, file: BinaryIO, thorough: bool = False) -> str | None:
 
 def _is_zip(name: str, head: bytes) -> bool:
     if not head.startswith(b"PK\3\4"):
-        return name.endswith(".npz") and not head.startswith(b"PK\5\6")
+        return False
     from_torch = b"/data.pkl" in head and not name.endswith(".distcp")  # which joins many zips
     return from_torch or name.endswith(_ALWAYS_ZIP + _OFTEN_ZIP)
 

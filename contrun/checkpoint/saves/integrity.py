@@ -3,7 +3,7 @@
 import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
 from contrun.base.tree import Listing, Tree
 from contrun.checkpoint.recovery.grounds import Damage
@@ -28,7 +28,7 @@ def faults(
     """Files in `known` passed before and are not opened again, but their companions must still exist."""
     files = {path for path, entry in listing.items() if entry.kind == "file"}
     indexed = {match[1] + ".index" for path in files if (match := tensorflow.DATA.match(path))}
-    found = {path: Damage(why) for path, why in _missing_companions(listing, files)}
+    found = missing_companions(listing)
     for path in files if only is None else files.intersection(only):
         step()
         try:
@@ -55,7 +55,9 @@ def _tensorflow_save(tree: Tree, listing: Listing, index: str) -> str | None:
         with tree.open(index) as file:
             sizes = tensorflow.shard_sizes(file) or []
     except ValueError:
-        return "is an index that was cut short"
+        # FAISS and others write `.index` files too, but with nothing of TensorFlow's beside them.
+        ours = any(tensorflow.prefix(path) == tensorflow.prefix(index) for path in listing.keys() - {index})
+        return "is an index that was cut short" if ours or not listing[index].size else None
     for shard, needed in enumerate(sizes):
         data = f"{index.removesuffix('.index')}.data-{shard:05d}-of-{len(sizes):05d}"
         if data not in listing:
@@ -79,24 +81,26 @@ def _sharded_model(tree: Tree, listing: Listing, index: str) -> str | None:
     return f"lacks {missing[0]}" if missing else None
 
 
-def _missing_companions(listing: Listing, files: set[str]) -> Iterator[tuple[str, str]]:
-    trainer_folders = set()
-    for path in files:
-        folder, name = posixpath.split(path)
-        if (match := tensorflow.DATA.match(path)) and match[1] + ".index" not in listing:
-            yield path, "has no index"
-        elif name.endswith(".distcp") and f"{folder}/.metadata" not in listing:
-            yield path, "has no .metadata beside it"
-        elif name in (_TRAINER_STATE, "training_args.bin") and _is_trainer_save(folder):
-            trainer_folders.add(posixpath.dirname(folder))
+def missing_companions(listing: Listing) -> Faults:
+    """Parts of a save whose last file is not there. Any save that is still being written looks like this."""
+    found = {}
+    trainer_saves: dict[str, list[str]] = defaultdict(list)
     for path, entry in listing.items():
-        among_them = entry.kind == "folder" and posixpath.dirname(path) in trainer_folders
-        if among_them and _is_trainer_save(path) and f"{path}/{_TRAINER_STATE}" not in listing:
-            yield path, f"lacks {_TRAINER_STATE}"
-
-
-def _is_trainer_save(folder: str) -> bool:
-    return file_names.series(posixpath.basename(folder)) == "checkpoint-#"
+        folder, name = posixpath.split(path)
+        if entry.kind == "folder" and file_names.series(name) == "checkpoint-#":
+            trainer_saves[folder].append(path)
+        elif entry.kind != "file":
+            continue
+        elif (match := tensorflow.DATA.match(path)) and match[1] + ".index" not in listing:
+            found[path] = Damage("has no index")
+        elif name.endswith(".distcp") and f"{folder}/.metadata" not in listing:
+            found[path] = Damage("has no .metadata beside it")
+    for folders in trainer_saves.values():
+        # Older Trainers and `save_model` write no such file, so only a folder's own elders can call for one.
+        *earlier, newest = (f"{one}/{_TRAINER_STATE}" for one in sorted(folders, key=file_names.natural))
+        if newest not in listing and earlier and earlier[-1] in listing:
+            found[posixpath.dirname(newest)] = Damage(f"lacks {_TRAINER_STATE}")
+    return found
 
 
 def pointer_damage(named: str) -> Damage:
@@ -136,22 +140,25 @@ def rest_of_saves(listing: Listing, damaged: Collection[str]) -> set[str]:
     The format says which those are, or else the names do, where the damaged file is plainly part of a model.
     """
 
-    def save_of(path: str) -> Save:
-        return file_names.save_of(path, listing[path].kind == "folder")
+    def save_of(path: str) -> tuple[Save, str | None]:
+        """With the model that a file belongs to, or None in a folder that is one save and nothing else."""
+        save = file_names.save_of(path, listing[path].kind == "folder")
+        return save, None if file_names.is_save_folder(save) else file_names.model_of(path)
 
     saves = {
-        save
+        found
         for path in damaged
         if not file_names.is_result(path)
-        and ((save := save_of(path)).whole_folder or file_names.has_state_word(path))
+        and ((found := save_of(path))[1] is None or file_names.has_state_word(path))
     }
     prefixes = set(map(tensorflow.prefix, damaged)) - {None}
     members = set()
     for path, entry in listing.items() if saves or prefixes else ():
-        save = save_of(path)
+        save, model = found = save_of(path)
         named_alike = entry.kind != "folder" and file_names.is_state(path)
-        named_alike = named_alike and (save.numbered or file_names.has_state_word(path))
-        if tensorflow.prefix(path) in prefixes or (save in saves and (save.whole_folder or named_alike)):
+        numbered = save.numbered and not save.whole_folder
+        named_alike = named_alike and (numbered or file_names.has_state_word(path))
+        if tensorflow.prefix(path) in prefixes or (found in saves and (model is None or named_alike)):
             members.add(path)
     return members.difference(damaged)
 
