@@ -27,7 +27,8 @@ def test_what_a_retry_overwrites_is_kept_as_it_stood(scripted, where, checkpoint
 
 
 @pytest.mark.slow
-def test_backups_rotate_but_for_the_first_and_the_last_before_a_restart_from_zero(scripted):
+def test_backups_rotate_but_for_the_first_and_the_last_before_a_restart_from_zero(scripted, monkeypatch):
+    monkeypatch.setattr(backup, "_MOST_EXPIRED", 0)
     job = scripted(checkpoint=False, keep=1, max=9)
     for number, steps in enumerate([(1, 10), (11, 20), (21, 30), *((1, 40 + n) for n in range(5))], 1):
         job.write({"last": str(number)})
