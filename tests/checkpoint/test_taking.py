@@ -124,8 +124,7 @@ def test_a_leaking_job_is_restarted_after_a_save_and_never_killed(contrun):
                 exit(0 if done else 1)
             hoard.append(b"x" * (1 << 20))
             print("step", step)
-            if step % 10 == 0:
-                open("exp/state", "w").write(str(step))
+            open("exp/state", "w").write(str(step))  # too often to settle
             time.sleep(0.2)
         """,
     )

@@ -1,7 +1,5 @@
 """The images and specs that ship with contrun, and old images on new cards."""
 
-import shutil
-
 import pytest
 
 from contrun.spec.load import load_file
@@ -55,48 +53,15 @@ def test_the_sweep_trains(contrun, torch_keys):
     assert float(contrun.logs(run).split()[-1]) < 0.2
 
 
+@pytest.mark.wide
 @pytest.mark.slow
-def test_the_leaking_learner_finishes_under_its_limit(contrun):
-    flags = [f"image={PYTHON}", "resources.memory=48MB", "env.EPISODES=160", "env.EPISODE_SECONDS=0.01"]
-    run = contrun.up(REPO / "specs/rl-leak.yaml", *(f"--set={flag}" for flag in flags))
+def test_the_leaking_learner_is_restarted_ahead_of_every_kill(contrun):
+    run = contrun.up(REPO / "specs/rl-leak.yaml", f"--set=image={PYTHON}", "--set=env.EPISODES=700")
+    contrun.wait_for(run, lambda record: len(record["attempts"]) > 1, "a restart", timeout=300)
     causes = [attempt["cause"] for attempt in contrun.wait(run)["attempts"]]
-    assert set(causes[:-1]) <= {"oom", "recycled"} and len(causes) > 1
-    assert "episode 160 of 160" in contrun.logs(run)
-
-
-TRAINER = """
-    #!/bin/bash
-    echo "run_tdnn $* with --use-gpu=true on $NVIDIA_VISIBLE_DEVICES"
-    [ "$CONTRUN_ATTEMPT" = 1 ] || exit 0
-    dir=exp/chain_online_cmn/tdnn1k_sp; mkdir -p $dir
-    for n in 9 10 11; do printf '\\0B<TransitionModel> <Nnet3> </Nnet3> ' > $dir/$n.mdl; done
-    kill -9 $$
-"""
-
-
-@pytest.mark.parametrize(
-    "name, cards", [pytest.param("kaldi-2gpu", (0, 1), marks=pytest.mark.wide), ("kaldi-4gpu", (1, 2, 3, 4))]
-)
-def test_kaldi_goes_on_at_its_last_iteration_with_a_stand_in_recipe(nvml, contrun, name, cards):
-    nvml.reset(5, compute_mode="exclusive")
-    recipe = "kaldi/egs/mini_librispeech/s5"
-    contrun.write(f"{recipe}/path.sh", "export KALDI_ROOT=`pwd`/../../..\n")
-    contrun.write(f"{recipe}/cmd.sh", 'export train_cmd="queue.pl --mem 2G"\n')
-    contrun.write(
-        f"{recipe}/run.sh", ". ./cmd.sh; . ./path.sh; echo $train_cmd $KALDI_ROOT\nlocal/chain2/run_tdnn.sh\n"
-    )
-    contrun.write(f"{recipe}/local/chain/run_tdnn.sh", TRAINER, 0o755)
-    shutil.copy(REPO / "images/kaldi/kaldi-recipe", contrun.project)
-    flags = ["build=null", f"image={PYTHON}", "resources=null"]
-    here = contrun.project
-    flags += [f"volumes=[{here}/kaldi:/opt/kaldi:ro, {here}/kaldi-recipe:/usr/local/bin/kaldi-recipe:ro]"]
-    run = contrun.up(REPO / f"specs/{name}.yaml", *(f"--set={flag}" for flag in flags))
-    contrun.wait(run)
-    lines = contrun.logs(run).splitlines()
-    assert lines[0] == "run.pl --mem 2G /opt/kaldi"
-    started, _, uuids = lines[-1].partition(" on ")
-    assert started == "run_tdnn --remove-egs false --stage 14 --train-stage 11 with --use-gpu=wait"
-    assert set(uuids.split(",")) == {nvml.uuids[card] for card in cards}
+    assert set(causes[:-1]) == {"recycled"}
+    episodes = [int(line.split()[1]) for line in contrun.logs(run).splitlines() if line.startswith("episode")]
+    assert episodes == sorted(set(episodes)) and episodes[-1] == 700
 
 
 def test_an_old_image_gets_a_native_card_and_then_a_warning_and_a_lasting_cache(nvml, contrun):

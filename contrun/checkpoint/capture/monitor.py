@@ -157,7 +157,7 @@ class CheckpointMonitor(Monitor):
 
     def _cost(self, now: float) -> float:
         """A pause that keeps repeated looks at a huge folder cheap. A tick's own length doesn't count."""
-        return min(5 * max(now - self._began - 1, 0), self._every / 4)
+        return min(5 * max(now - self._began - self._capture.watched - 1, 0), self._every / 4)
 
     def _wait_on(self, busy: NotYet, now: float) -> None:
         self._next_try = self._began + self._settle / 4 + self._cost(now)

@@ -12,9 +12,10 @@ from contrun.base import copying
 from contrun.base.blocks import sync_file_system
 from contrun.base.keepalive import Keepalive
 from contrun.base.tree import Entry, Listing, Tree
+from contrun.checkpoint.capture.between_saves import Moment
 from contrun.checkpoint.paths import shown
 from contrun.checkpoint.recovery.comparison import Span, half_saved, needs_checkpoint
-from contrun.checkpoint.saves import databases, integrity, readiness
+from contrun.checkpoint.saves import databases, integrity, readiness, rhythm
 from contrun.checkpoint.saves.readiness import Selection, Settling, Unrest
 from contrun.checkpoint.storage import disk_space
 from contrun.checkpoint.storage.manifest import Manifest, Stored
@@ -35,7 +36,7 @@ class NotYet(Exception):
             self.steady = f"{pattern} {why}"  # the same from one save to the next
             self.fix = (
                 f"if the job doesn't resume from it, add `exclude: ['{posixpath.basename(pattern)}']`; "
-                "otherwise have it save less often and close the file, or shorten `checkpoint.every`"
+                "otherwise have it close the file, and save less often or by renaming a finished file"
             )
         if not excludable:
             self.fix = "have the job close the file between saves, or save to a folder in `checkpoint.paths`"
@@ -57,6 +58,7 @@ class Draft:
         self._span = Span(began, float("inf"))
         previous_folder, self.previous = previous or (folder, Manifest())
         self.listing: Listing = {}
+        self.saving_again = False  # whether the last two looks found the saves at work, and not alike
         self._held: dict[str, Stored] = {}
         self._written: set[str] = set()
         self._folders: set[str] = set()
@@ -77,16 +79,23 @@ class Draft:
         """
         self.keepalive.beat()
         taken = time.time()
-        self.listing = listing = self.tree.scan()
+        moment = self.tree if isinstance(self.tree, Moment) else None
+        before, listing = self.listing, moment.listing if moment else self.tree.scan()
+        self.listing = listing
         logs = {path for path, entry in listing.items() if entry.kind == "file" and self._is_log(path)}
         others = {path: entry for path, entry in listing.items() if path not in logs}
         unrest = settling.look(others, writing(others), time.monotonic(), taken) if settling else Unrest()
+        if moment:
+            unrest = unrest.without(moment.whole)
         self._databases = databases.in_use(self.tree, others, unrest.busy)
         if parts := {part for path in self._databases for part in databases.parts(path)}:
             listing, others = ({p: e for p, e in one.items() if p not in parts} for one in (listing, others))
             unrest = Unrest(
                 {p: why for p, why in unrest.busy.items() if p not in parts}, unrest.restless - parts
             )
+        moved = [path for path in unrest.busy if before and before.get(path) != listing[path]]
+        nameless = bool(moved) and not any(map(rhythm.leads, others))
+        self.saving_again = nameless or any(map(rhythm.leads, moved))
         if patient and (passing := unrest.busy.keys() - unrest.restless):
             raise NotYet(min(passing), unrest.busy[min(passing)])
         known = {path for path in others if path in unrest.busy or self._unchanged(path)}
@@ -111,6 +120,19 @@ class Draft:
         return Manifest(
             taken, files, troubles, tuple(sorted(set(map(file_names.series, selection.bystanders))))
         )
+
+    def fill_at(
+        self, moment: Moment, settling: Settling, writing: Callable[[Listing], Collection[str]]
+    ) -> Manifest:
+        """Take all of the saves that were whole at that moment, or raise NotYet."""
+        live, self.tree = self.tree, moment
+        try:
+            manifest = self.fill(settling, writing)
+        finally:
+            self.tree = live
+        if missed := moment.whole & manifest.left_out.keys():
+            raise NotYet(min(missed), manifest.left_out[min(missed)])
+        return manifest
 
     def _is_log(self, path: str) -> bool:
         if not file_names.is_log(path):
@@ -241,7 +263,7 @@ class Draft:
             finally:
                 os.close(target)
             # Each copy equals the file as it was listed, so together they are one moment's state.
-            if not log and Entry.of(os.fstat(source.fileno())) != entry:
+            if not log and not self._is_as_listed(path, entry, Entry.of(os.fstat(source.fileno()))):
                 raise EOFError
         self._written.add(path)
         stored = Stored(entry, sha256, log)
@@ -250,6 +272,13 @@ class Draft:
             self._share_again(path)
         self._held[path] = stored
         return stored
+
+    def _is_as_listed(self, path: str, listed: Entry, now: Entry) -> bool:
+        """A file that loses its name to a newer save gets a new time of change, but keeps its bytes."""
+        if now == listed or now._replace(changed=listed.changed) != listed:
+            return now == listed
+        named = self.tree.entry(path)
+        return named is None or named.inode != listed.inode
 
     def _back_up(self, path: str) -> Stored:
         target = self._clear(path)

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,6 +11,7 @@ from contrun.base.keepalive import Keepalive
 from contrun.base.machine import on_network
 from contrun.base.tree import Listing, Tree
 from contrun.checkpoint import paths
+from contrun.checkpoint.capture import between_saves
 from contrun.checkpoint.capture.snapshot import Draft, NotYet
 from contrun.checkpoint.container import images
 from contrun.checkpoint.saves import open_files, readiness
@@ -45,6 +46,8 @@ class Capture:
         self.settings = self.run.spec.checkpoint or Checkpoint()
         self.running = running
         self.settle = readiness.settling_time(self.settings.every)
+        self.watched = 0.0  # how much of the last try went on waiting for a moment between saves
+        self._next_watch = 0.0
         self._tree: Tree | None = None
         self._draft: Draft | None = None
         self._settling: Settling | None = None
@@ -82,7 +85,7 @@ class Capture:
                 keepalive,
                 self.writer.state.attempts[0].created,
             )
-        self._draft.keepalive = keepalive
+        self._draft.keepalive, self.watched = keepalive, 0
         try:
             taken = self._take(self._draft, trigger, patient)
         except NotYet:
@@ -166,6 +169,8 @@ class Capture:
         killed_at = self.job.attempt.ended if killed else None
         writing = partial(open_files.open_for_writing, self.job)
         fill = partial(draft.fill, self._settling, writing, patient, killed_at, crashed)
+        if self._settling and not self._committer:
+            return self._fill(draft, partial(self._fill_while_saving, draft, fill, self._settling))
         if self.running or not self._committer:
             return self._fill(draft, fill)
         # The container is about to go, and must not be lost for the sake of files that stay anyway.
@@ -176,6 +181,28 @@ class Capture:
                 return manifest
         draft.discard()
         return Manifest(time.time())
+
+    def _fill_while_saving(self, draft: Draft, fill: Callable[[], Manifest], settling: Settling) -> Manifest:
+        """Saves that follow each other too closely to settle are taken in the rest between two of them."""
+        may_watch = time.monotonic() >= self._next_watch
+        try:
+            manifest = fill()
+            if not (may_watch and draft.saving_again):
+                return manifest
+        except NotYet:
+            if not (may_watch and draft.saving_again):
+                raise
+        began, writing = time.monotonic(), partial(open_files.open_for_writing, self.job)
+        try:
+            with closing(between_saves.moments(self.tree, self.settle, draft.keepalive)) as moments:
+                for moment in moments:
+                    with suppress(NotYet):
+                        return draft.fill_at(moment, settling, writing)
+        except between_saves.NoRest:
+            self._next_watch = time.monotonic() + max(self.settings.every, 4 * self.settle)
+        finally:
+            self.watched += time.monotonic() - began
+        return fill()
 
     def _fill(self, draft: Draft, fill: Callable[[], Manifest]) -> Manifest:
         try:

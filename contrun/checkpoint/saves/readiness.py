@@ -22,6 +22,11 @@ class Unrest:
     busy: Mapping[str, str] = field(default_factory=dict)  # by path: "is open for writing" and the like
     restless: frozenset[str] = frozenset()  # those whose series has been busy for a whole wait
 
+    def without(self, whole: Collection[str]) -> "Unrest":
+        """At a moment when these files are whole unless open, and waiting for the others is no use."""
+        busy = {path: why for path, why in self.busy.items() if why == OPEN or path not in whole}
+        return Unrest(busy, frozenset(busy))
+
 
 class Settling:
     """Remembers, from one look to the next, how long each file has been still and each series busy."""
