@@ -1,19 +1,12 @@
 # Kaldi's mini_librispeech recipe on one GPU. Files of your own beside this spec replace the recipe's.
 build: image
-command: |
-  set -e
-  kaldi-recipe mini_librispeech/s5
-  sed '/run_tdnn/d' run.sh > gmm.sh
-  bash gmm.sh  # downloads the corpus, and trains the GMMs on the CPU
-  local/chain/run_tdnn.sh --remove-egs false
+command: mini-librispeech  # a short script, in image/
 code: .
 gpus: 1
 checkpoint:
   paths: [exp/chain_online_cmn/tdnn1k_sp]
   exclude: [egs]  # large, and made from the data
 resume:
-  # Iteration N starts from N.mdl, and stage 14 is the network's training.
+  # Iteration N starts from N.mdl. It also needs the rest of the work folder, which no checkpoint holds.
   when: exp/chain_online_cmn/tdnn1k_sp/[0-9]*.mdl
-  command: >-
-    local/chain/run_tdnn.sh --remove-egs false --stage 14
-    --train-stage "$(basename "$CONTRUN_RESUME_FROM" .mdl)"
+  command: mini-librispeech "$CONTRUN_RESUME_FROM"

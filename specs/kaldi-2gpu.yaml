@@ -1,11 +1,6 @@
 # Kaldi on two cards in exclusive mode. After a crash it goes on at its last iteration.
 build: ../images/kaldi
-command: |
-  set -e
-  kaldi-recipe mini_librispeech/s5
-  sed '/run_tdnn/d' run.sh > gmm.sh
-  bash gmm.sh  # downloads the corpus, and trains the GMMs on the CPU
-  local/chain/run_tdnn.sh --remove-egs false
+command: mini-librispeech  # a short script, in ../images/kaldi/
 gpus:
   count: 2
   # Kaldi's jobs spread over the cards only if each card takes one process. contrun picks cards in that
@@ -15,8 +10,6 @@ checkpoint:
   paths: [exp/chain_online_cmn/tdnn1k_sp]
   exclude: [egs]  # large, and made from the data
 resume:
-  # Iteration N starts from N.mdl, and stage 14 is the network's training.
+  # Iteration N starts from N.mdl. It also needs the rest of the work folder, which no checkpoint holds.
   when: exp/chain_online_cmn/tdnn1k_sp/[0-9]*.mdl
-  command: >-
-    local/chain/run_tdnn.sh --remove-egs false --stage 14
-    --train-stage "$(basename "$CONTRUN_RESUME_FROM" .mdl)"
+  command: mini-librispeech "$CONTRUN_RESUME_FROM"

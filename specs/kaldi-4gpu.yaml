@@ -1,11 +1,6 @@
 # Kaldi on four cards of a larger machine, never on card 0, which drives the display.
 build: ../images/kaldi
-command: |
-  set -e
-  kaldi-recipe mini_librispeech/s5
-  sed '/run_tdnn/d' run.sh > gmm.sh
-  bash gmm.sh  # downloads the corpus, and trains the GMMs on the CPU
-  local/chain/run_tdnn.sh --remove-egs false
+command: mini-librispeech  # a short script, in ../images/kaldi/
 gpus:
   count: 4
   exclude: [0]  # an index or a UUID, as `contrun gpus` lists them
@@ -13,12 +8,12 @@ gpus:
 resources:
   cpus: 16
   memory: 64GB
+env:
+  KALDI_JOBS: 16  # how many jobs may run at once on the CPU
 checkpoint:
   paths: [exp/chain_online_cmn/tdnn1k_sp]
   exclude: [egs]  # large, and made from the data
 resume:
-  # Iteration N starts from N.mdl, and stage 14 is the network's training.
+  # Iteration N starts from N.mdl. It also needs the rest of the work folder, which no checkpoint holds.
   when: exp/chain_online_cmn/tdnn1k_sp/[0-9]*.mdl
-  command: >-
-    local/chain/run_tdnn.sh --remove-egs false --stage 14
-    --train-stage "$(basename "$CONTRUN_RESUME_FROM" .mdl)"
+  command: mini-librispeech "$CONTRUN_RESUME_FROM"

@@ -7,8 +7,8 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends bc flac gawk perl python-is-python3 \
     && rm -rf /var/lib/apt/lists/*
 
-COPY kaldi-recipe /usr/local/bin/
-RUN chmod 755 /usr/local/bin/kaldi-recipe
+COPY kaldi-recipe kaldi-run mini-librispeech /usr/local/bin/
+RUN cd /usr/local/bin && chmod 755 kaldi-recipe kaldi-run mini-librispeech
 
 ENV KALDI_ROOT=/opt/kaldi
 WORKDIR /job

@@ -36,12 +36,21 @@ def test_a_real_save_passes_and_is_caught_wherever_it_is_cut(path):
     assert missed == []
 
 
+@pytest.mark.parametrize("name", ["1.mdl", "final.mdl"])
+def test_a_kaldi_network_is_caught_unless_it_is_cut_where_a_smaller_model_would_end(name):
+    data = (SAVES / "kaldi" / name).read_bytes()
+    passed = [data[:cut] for cut in (0, *range(20, len(data))) if not damage(name, data[:cut])]
+    assert all(b"</TransitionModel> " in one[-26:] or one.endswith(b"</Nnet3> ") for one in passed)
+
+
 @pytest.mark.parametrize("path", sorted((SAVES / "killed").iterdir()), ids=lambda path: path.name)
 def test_hdf5_whose_writer_was_killed(path):
     assert damage(path.name, path.read_bytes())
 
 
-@pytest.mark.parametrize("name", ["tf14", "trainer", "sharded", "lightning", "distributed", "single"])
+@pytest.mark.parametrize(
+    "name", ["tf14", "trainer", "sharded", "lightning", "distributed", "single", "kaldi"]
+)
 def test_real_folders_pass(name, tmp_path):
     place(name, tmp_path / "exp")
     assert faults(tmp_path) == set()

@@ -20,6 +20,7 @@ _OFTEN_ZIP = (".pt", ".pth", ".ckpt", ".bin", ".tar", ".zip")
 _PICKLE = (".pt", ".pth", ".ckpt", ".bin", ".tar", ".pkl", ".pickle")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _LARGEST_HEADER = 100 << 20
+_KALDI_PART = 4 << 20  # more than the priors of any network take
 
 
 def damage(path: str, file: BinaryIO, thorough: bool = False) -> str | None:
@@ -29,11 +30,13 @@ def damage(path: str, file: BinaryIO, thorough: bool = False) -> str | None:
     file.seek(0)
     head = file.read(512)
     if not size:
-        return "is empty" if name.endswith(_NEVER_EMPTY) or _is_saved_json(name) else None
+        return "is empty" if name.endswith((*_NEVER_EMPTY, ".mdl")) or _is_saved_json(name) else None
     if head.startswith(_HDF5):
         return _hdf5(file, head, size)
     if head.startswith(b"\x93NUMPY"):
         return _npy(file, head, size)
+    if head.startswith(b"\0B<TransitionModel> "):
+        return _kaldi(file, size)
     # Any library can be told to write its own format under another's suffix.
     begun = not head.strip(b"\0") or size <= 8
     if name.endswith(".safetensors") and (begun or head[8:9] == b"{"):
@@ -139,6 +142,26 @@ def _npy(file: BinaryIO, head: bytes, size: int) -> str | None:
     for side in re.findall(r"\d+", shape[1]):
         needed *= int(side)
     return _short(size, start + length + needed)
+
+
+def _kaldi(file: BinaryIO, size: int) -> str | None:
+    """An nnet3 model is written in place, and ends with its priors."""
+    file.seek(0)
+    start = file.read(_KALDI_PART)
+    if b"</TransitionModel> <Nnet3> " not in start:
+        inside = size < _KALDI_PART and b"</TransitionModel> " not in start
+        return "ends inside its header" if inside else None
+    file.seek(max(size - _KALDI_PART, 0))
+    _, closed, rest = file.read().rpartition(b"</Nnet3> ")
+    if not closed:
+        return "ends inside its network"
+    if not rest:  # a transition model and a bare network, joined with `cat`
+        return None
+    priors = re.search(rb"<Priors> ([FD])V \x04(.{4})", rest, re.S)
+    if not priors:
+        return "ends before its priors" if b"<LeftContext> ".startswith(rest[:14]) else None
+    length = int.from_bytes(priors[2], "little") * (4 if priors[1] == b"F" else 8)
+    return _short(size, size - len(rest) + priors.end() + length)
 
 
 def _is_saved_json(name: str) -> bool:
