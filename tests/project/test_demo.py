@@ -38,8 +38,12 @@ def ran_hello(contrun, output):
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("train", [False, pytest.param(True, marks=pytest.mark.wide)], ids=["plan", "train"])
-def test_with_no_docker_root_gets_a_private_engine_for_tensorflow_too(host_contrun, engine, cleanup, train):
+@pytest.mark.parametrize(
+    "train", [False, pytest.param(True, marks=pytest.mark.wide)], ids=["hello", "tensorflow"]
+)
+def test_with_no_docker_root_gets_a_private_engine_and_tensorflow_on_request(
+    host_contrun, engine, cleanup, train
+):
     contrun = host_contrun
     lend_packages(contrun, fresh_clone(contrun.project))
     private = Engine(contrun.root / "engine")
@@ -51,11 +55,9 @@ def test_with_no_docker_root_gets_a_private_engine_for_tensorflow_too(host_contr
     ran_hello(contrun, output)
 
     advice = re.search(r"To go on in this shell:\n\n(.*?)\n\n", output, re.S)[1]
-    assert private.client.api.images(TF14_BASE)
+    assert not private.client.api.images(TF14_BASE)
     if train:
-        assert re.search(r"^weights \w+$", shell(contrun, f"{advice} --set env.STEPS=100"), re.M)
-    else:
-        assert "python train.py" in shell(contrun, f"{advice} --dry-run")
+        assert re.search(r"^weights \w+$", shell(contrun, advice), re.M)
 
     again = shell(contrun, f"DOCKER_HOST={private.host} scripts/demo")
     assert "Using your Docker" in again
