@@ -5,7 +5,7 @@ code: rl-leak
 command: python train.py
 env:
   EPISODES: 1500
-  LEAK_KB: 512  # for each episode
+  LEAK_KB: 384  # for each episode
 resources:
   memory: 256MB
 watchdog:

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 EPISODES = int(os.environ.get("EPISODES", "1500"))
-LEAK = int(os.environ.get("LEAK_KB", "512")) << 10
+LEAK = int(os.environ.get("LEAK_KB", "384")) << 10
 EPISODE_SECONDS = float(os.environ.get("EPISODE_SECONDS", "0.1"))
 SAVE = Path("agent/state.json")
 LENGTH, RATE, DISCOUNT, EXPLORE = 12, 0.2, 0.95, 0.2
