@@ -194,3 +194,5 @@ def test_a_job_that_never_rests_is_told_so(host_contrun):
     run, _ = start(host_contrun, command=SAVING % save)
     assert "save less often" in warned(host_contrun, run, "keeps changing")
     assert listed(host_contrun, run) == {}
+    host_contrun("stop", run)
+    assert "may have caught a save halfway" in host_contrun("checkpoints", run).stdout

@@ -32,6 +32,7 @@ def as_json(entry: CheckpointEntry) -> dict[str, Any]:
         "partial": bool(detail.get("partial")),
         "bad": detail.get("bad"),
         "kept": detail.get("kept"),
+        "unsettled": bool(detail.get("unsettled")),
     }
 
 
@@ -42,6 +43,7 @@ def notes(entry: CheckpointEntry) -> list[str]:
         "pause" in detail and f"paused the job for {format_duration(detail['pause'])}",
         detail.get("partial") and "without saves that were busy or looked unfinished",
         detail.get("kept") and f"kept: {detail['kept']}",
+        detail.get("unsettled") and "may have caught a save halfway",
         detail.get("bad") and f"passed over: {detail['bad']}",
     ]
     return [note for note in found if note]
