@@ -147,7 +147,9 @@ def test_rerun_rebuilds_a_removed_image_from_the_context_that_it_had_and_says_so
     run = finished(contrun, build="image", command="cat /sub/data")
     image = record(contrun, run).image.id
     eventually(lambda: not contrun.containers())
-    contrun.engine.client.api.remove_image(image, force=True)
+    # Removed by its id, an image of several names leaves its build's steps in the containerd store.
+    for tag in contrun.engine.client.api.inspect_image(image)["RepoTags"]:
+        contrun.engine.client.api.remove_image(tag)
     data.write_text("now\n")
     _, printed, said = again(contrun, run)
     assert printed.startswith("then") and "this is not the image that the run had" in said

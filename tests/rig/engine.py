@@ -6,7 +6,6 @@ All its state is in one folder, so any process can take hold of it with `Engine(
 import ctypes
 import grp
 import json
-import os
 import shutil
 import signal
 import socket
@@ -19,7 +18,7 @@ import docker
 import psutil
 
 from contrun.base.machine import process_stat
-from tests.rig import images
+from tests.rig import images, versions
 from tests.rig.polling import eventually
 from tests.rig.system import (
     PATH,
@@ -32,7 +31,6 @@ from tests.rig.system import (
     scratch,
     unmount_below,
 )
-from tests.rig.versions import docker_programs
 
 GROUP = "contrun-rig"
 
@@ -72,8 +70,8 @@ class Engine:
 
     def _prepare(self, gpu_hook, live_restore):
         (self.folder / "bin").mkdir(parents=True)
-        if version := os.environ.get("CONTRUN_RIG_DOCKER"):
-            for path in docker_programs(version).iterdir():
+        if version := versions.chosen():
+            for path in versions.docker_programs(version).iterdir():
                 (self.folder / "bin" / path.name).symlink_to(path.resolve())
         if gpu_hook:
             hook = self.folder / "bin/nvidia-container-runtime-hook"
@@ -90,6 +88,7 @@ class Engine:
             "live-restore": live_restore,
             # dockerd joins the machine's containerd where one runs.
             "containerd-namespace": self.folder.name.replace("_", "0"),
+            **versions.SETTINGS.get(version, {}),
         }
         (self.folder / "daemon.json").write_text(json.dumps(config))
 

@@ -79,8 +79,10 @@ class Registry:
         class Handler(BaseHTTPRequestHandler):
             def handle(self):
                 with suppress(ConnectionError):
-                    # The engine tries TLS first, and falls back once that is refused.
-                    if self.rfile.peek(1)[:1] != b"\x16":
+                    # The engine tries TLS first, and falls back once the answer is plain HTTP.
+                    if self.rfile.peek(1)[:1] == b"\x16":
+                        self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\n")
+                    else:
                         super().handle()
 
             def do_GET(self):
