@@ -2,13 +2,16 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from contrun.base.finding import Finding, Level
 from contrun.base.machine import file_system, on_network
 from contrun.base.units import format_size
 from contrun.errors import ContrunError
+from contrun.runtime.docker.images import store
 from contrun.store.home import Home
 
 _FULL, _TIGHT = 256 << 20, 10 << 30
@@ -52,6 +55,19 @@ def state_folder(home: Home) -> Iterator[Finding]:
         return
     yield room("disk", "the state folder", home.path, f"run `contrun gc`, remove old runs, or {_MOVE}")
     yield judge_file_system(home.path, file_system(home.path)[1], on_network(home.path))
+
+
+def engine_folders(info: Mapping[str, Any]) -> Iterator[Finding]:
+    """Only root may enter them, but anyone can ask about the disks that hold them."""
+    fix = "make room; `docker system df` shows what takes it, and `contrun gc` removes contrun's share"
+    folders = {
+        "the engine's folder": Path(info.get("DockerRootDir") or "/"),
+        "containerd's folder of images": store.outside_folder(info),
+    }
+    for what, folder in folders.items():
+        with suppress(OSError):
+            if folder:
+                yield room("disk", what, folder, fix)
 
 
 def judge_file_system(path: Path, kind: str, remote: bool) -> Finding:

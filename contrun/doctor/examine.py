@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from contrun.base.deadline import Background
 from contrun.base.finding import Finding
@@ -77,11 +76,7 @@ def _engine(engine: docker.Engine | Finding) -> Iterator[Finding]:
         yield engine
         return
     yield from docker.judge(engine)
-    # Only root may enter the engine's folder, but anyone can ask about the disk that holds it.
-    folder = Path(engine.info.get("DockerRootDir") or "/")
-    fix = "make room; `docker system df` shows what takes it, and `contrun gc` removes contrun's share"
-    with suppress(OSError):
-        yield disks.room("disk", "the engine's folder", folder, fix)
+    yield from disks.engine_folders(engine.info)
 
 
 def _driver(reading: Reading) -> Iterator[Finding]:

@@ -30,7 +30,7 @@ from contrun.repro.masking import LONGEST_URL, Masker, values_to_keep, without_s
 from contrun.repro.record import record_of
 from contrun.runtime import surroundings
 from contrun.runtime.docker.engine import check_reachable, find_endpoint
-from contrun.runtime.docker.images import recorded_image, transfer
+from contrun.runtime.docker.images import digests, recorded_image, transfer
 from contrun.runtime.surroundings import ImageFacts
 from contrun.spec.document import to_document
 from contrun.spec.model import Code, Spec
@@ -129,8 +129,11 @@ class _Export:
         if options.with_image:
             self._image(image)
             held.append("the image")
-        elif image and not image.digests:
-            self.say("note: no registry has the run's image, so it would be made anew; --with-image packs it")
+        elif image and not digests.in_registry(run.record.engine, image.id, image.digests):
+            self.say(
+                "note: no registry is known to have the run's image, so it would be made anew; "
+                "--with-image packs it"
+            )
         self.packer.json("masked.json", self.masked)
         return held
 

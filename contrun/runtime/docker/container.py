@@ -30,9 +30,6 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 
-_INIT = ("/sbin/docker-init", "/usr/sbin/docker-init")
-
-
 @dataclass(frozen=True)
 class Written:
     """A container's own files that differ from its image's, with the folders above them."""
@@ -307,20 +304,15 @@ class ContainerJob:
         found = self._inspect()
         if found is None:
             return Written()
-        diff = None
-        with answering("list the container's changes"), engine.connect(self._endpoint, 1800) as api:
-            # A diff walks the whole image, which takes seconds; the size covers only what was written.
-            sizes = api.containers(all=True, size=True, filters={"id": found["Id"]}) if layer else ()
-            if size := sum(one.get("SizeRw") or 0 for one in sizes):
-                diff = api.diff(self.reference)
+        size, changed = files.own_changes(self._endpoint, found["Id"]) if layer else (0, {})
         # What a job writes under the image's own VOLUME lines shows in no diff.
         unnamed = set(self.image.volumes) - {one.target for one in folders.mounts(self.run)}
         return Written(
-            frozenset(change["Path"] for change in diff or () if change["Kind"] != files.DELETED),
-            frozenset(change["Path"] for change in diff or () if change["Kind"] == files.ADDED),
+            frozenset(path for path, kind in changed.items() if kind != files.DELETED),
+            frozenset(path for path, kind in changed.items() if kind == files.ADDED),
             size,
             tuple(sorted(unnamed)),
-            (*(mount["Destination"] for mount in found["Mounts"]), *_INIT),
+            (*(mount["Destination"] for mount in found["Mounts"]), *files.INIT),
             found["Config"]["WorkingDir"],
         )
 

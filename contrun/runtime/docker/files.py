@@ -1,14 +1,18 @@
 """Reading a container's own files through the engine, also once it has ended."""
 
 import io
+import posixpath
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from contrun.runtime.docker.engine import LONGEST, answering, calling, client
+from contrun.runtime.docker.engine import LONGEST, answering, calling, client, connect, describe
+from contrun.runtime.docker.images.store import is_containerd
 from contrun.runtime.job import File
 
 ADDED, DELETED = 1, 2
+
+INIT = ("/sbin/docker-init", "/usr/sbin/docker-init")
 
 _MOST_NUMBERED = 16
 _LARGEST_LOG = 8 << 20
@@ -19,6 +23,27 @@ def changes(endpoint: str | None, container: str) -> tuple[dict[str, int], list[
     with calling(endpoint, "list a container's changes", 1800) as api:
         points = [one["Destination"] for one in api.inspect_container(container)["Mounts"]]
         return {one["Path"]: one["Kind"] for one in api.diff(container) or ()}, points
+
+
+def own_changes(endpoint: str | None, container: str) -> tuple[int, dict[str, int]]:
+    """The size of what was written, and the changes; none if they are only what the engine made ready."""
+    with answering("list the container's changes"), connect(endpoint, 1800) as api:
+        # A diff walks the whole image, which takes seconds. In the classic store the size is the sum of the
+        # files' lengths. In containerd's it counts blocks, so that neither 0 nor 8,192 proves anything.
+        listed = api.containers(all=True, size=True, filters={"id": container})
+        size = sum(one.get("SizeRw") or 0 for one in listed)
+        if listed and not size and not is_containerd(describe(endpoint)[0]):
+            return 0, {}
+        changed = {one["Path"]: one["Kind"] for one in api.diff(container) or ()}
+        found = api.inspect_container(container)
+    points = [*(one["Destination"] for one in found["Mounts"]), *INIT, found["Config"]["WorkingDir"]]
+    return size, changed if holds_more_than(changed, points) else {}
+
+
+def holds_more_than(changed: Mapping[str, int], points: Iterable[str]) -> bool:
+    """Whether anything was written besides these mount points and the folders that lead to them."""
+    written = {path for path, kind in changed.items() if kind != DELETED}
+    return bool(written - {*map(posixpath.dirname, changed), *points})
 
 
 def archives(

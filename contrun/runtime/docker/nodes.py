@@ -3,40 +3,34 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from contrun.errors import ContrunError
-from contrun.runtime.docker import engine, image
+from contrun.runtime.docker import engine, files, image
 from contrun.runtime.docker.container import ContainerJob
-from contrun.runtime.docker.images import tags, transfer
+from contrun.runtime.docker.images import digests, tags, transfer
 from contrun.runtime.docker.images.pull import pull
+from contrun.runtime.docker.images.recorded_image import shared_file
 from contrun.runtime.docker.images.transcript import Transcript
 from contrun.store import events
 from contrun.store.context import Context
 from contrun.store.durable import replacing
 from contrun.store.run import Run
 
-if TYPE_CHECKING:
-    from docker import APIClient
-
-
-def _file(context: Context, image_id: str) -> Path:
-    return context.run.submission_folder / f"{image_id.replace(':', '-')}.tar"
-
 
 def share(context: Context, image_id: str) -> None:
     """Note the image's digest or, for one that no registry has, keep a copy for the other nodes."""
-    digests = (tags.inspect(None, image_id) or {}).get("RepoDigests")
-    if digests:
-        context.record(events.ImageDigest(image_id, digests[0]))
-    elif not _file(context, image_id).exists():
-        with replacing(_file(context, image_id), 0o600) as file:
+    listed = (tags.inspect(None, image_id) or {}).get("RepoDigests") or ()
+    if digest := digests.in_registry(None, image_id, listed):
+        context.record(events.ImageDigest(image_id, digest))
+    elif not shared_file(context.run, image_id).exists():
+        with replacing(shared_file(context.run, image_id), 0o600) as file:
             file.writelines(transfer.saved(None, image_id))
 
 
 def fetch(context: Context, image_id: str) -> bool:
-    run, path, noted = context.run, _file(context, image_id), context.state.latest(events.ImageDigest)
+    run = context.run
+    path, noted = shared_file(run, image_id), context.state.latest(events.ImageDigest)
     if image.find(run.home, None, image_id):
         return True
     if path.exists():
@@ -64,15 +58,13 @@ def remove_leftovers(context: Context) -> None:
             elif run.exists() and run.on_cluster:
                 number = int(found["Labels"][engine.ATTEMPT_LABEL])
                 for attempt in run.state().attempts[number - 1 : number]:
-                    if attempt.cleared and not attempt.kept and _is_empty(api, run, found):
+                    if attempt.cleared and not attempt.kept and _is_empty(run, found):
                         ContainerJob(run, attempt).remove()
 
 
-def _is_empty(api: "APIClient", run: Run, container: Mapping[str, Any]) -> bool:
+def _is_empty(run: Run, container: Mapping[str, Any]) -> bool:
     """An attempt that was settled from elsewhere counts as cleared, though nobody has looked inside."""
     named = {one.source for one in run.spec.volumes}
     if any(one["Type"] == "volume" and one.get("Name") not in named for one in container["Mounts"]):
         return False
-    return not any(
-        one.get("SizeRw") for one in api.containers(all=True, size=True, filters={"id": container["Id"]})
-    )
+    return not files.own_changes(None, container["Id"])[1]

@@ -93,7 +93,7 @@ def pull(endpoint: str | None, image: str, transcript: Transcript) -> str:
         raise ContrunError(f"the engine has no image {image}, and an id can't be pulled", _CARRY)
     transcript.say(f"Pulling {image}")
     try:
-        login, no_login = _login(image)
+        login, no_login = login_for(image)
     except InvalidRepository as error:
         raise ContrunError(f"can't pull {image}: {error}", "write NAME:TAG, with no https://") from error
     stalled = NoAnswer(
@@ -122,7 +122,7 @@ def pull(endpoint: str | None, image: str, transcript: Transcript) -> str:
     )
 
 
-def _login(image: str) -> tuple[dict[str, Any], ContrunError | None]:
+def login_for(image: str) -> tuple[dict[str, Any], ContrunError | None]:
     """The registry's credentials, or why there are none. A public image needs none, so that isn't fatal."""
     from docker import auth
     from docker.errors import DockerException

@@ -10,6 +10,7 @@ from contrun.base.records import from_data
 from contrun.errors import ContrunError, NoAnswer
 from contrun.runtime import surroundings
 from contrun.runtime.docker.images import build_context, tags, transfer
+from contrun.runtime.docker.images.digests import candidates
 from contrun.runtime.docker.images.pull import pull
 from contrun.runtime.docker.images.transcript import Transcript
 from contrun.runtime.surroundings import ImageFacts
@@ -18,6 +19,11 @@ from contrun.store.run import Run
 
 IMAGE_FILE = "image.tar"
 """In an imported run's submission folder."""
+
+
+def shared_file(run: Run, image_id: str) -> Path:
+    """The copy that one node of a cluster keeps for the others."""
+    return run.submission_folder / f"{image_id.replace(':', '-')}.tar"
 
 
 def recipe(spec: Spec) -> object:
@@ -64,6 +70,8 @@ def recover(run: Run, image: ImageFacts, transcript: Transcript) -> str | None:
         if file.is_file():
             transcript.say("Loading the image that came with the archive")
             return transfer.load(endpoint, file, image.id)
+    if shared_file(run, image.id).is_file():
+        return transfer.load(endpoint, shared_file(run, image.id), image.id)
     return by_digest(endpoint, image.id, image.digests, transcript)
 
 
@@ -107,9 +115,8 @@ def image_facts(endpoint: str | None, image_id: str) -> ImageFacts | None:
     labels = (found.get("Config") or {}).get("Labels") or {}
     return ImageFacts(
         id=found["Id"],
-        # The containerd store lists a digest for every tag, ours included, though no registry has those.
-        digests=tuple(one for one in found.get("RepoDigests") or () if not one.startswith("contrun-")),
+        digests=candidates(found.get("RepoDigests")),
         layers=tags.digest((found.get("RootFS") or {}).get("Layers")),
         base=labels.get(tags.BASE_LABEL),
-        base_digests=tuple(labels.get(tags.BASE_DIGESTS_LABEL, "").split()),
+        base_digests=candidates(labels.get(tags.BASE_DIGESTS_LABEL, "").split()),
     )

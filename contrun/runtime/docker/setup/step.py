@@ -17,7 +17,7 @@ from contrun.errors import ContrunError
 from contrun.runtime import environment, folders
 from contrun.runtime.docker import image, sidecar
 from contrun.runtime.docker.engine import HOME_LABEL, ROLE_LABEL, answering, connect, explanation
-from contrun.runtime.docker.images import tags
+from contrun.runtime.docker.images import store, tags
 from contrun.runtime.docker.images.transcript import Transcript
 from contrun.runtime.docker.setup import access_times, script
 from contrun.runtime.docker.setup.cache import SetupCache, keep_reads, named
@@ -63,7 +63,7 @@ def set_up(run: Run, base_id: str, code: Path | None, transcript: Transcript) ->
             tag = _run_in(api, box, run, argv, given, cache, transcript)
             transcript.say("Saving the result of setup")
             repository, _, version = tag.partition(":")
-            return str(api.commit(box, repository, version, conf=_settings(api, run, base_id))["Id"])
+            return store.commit(api, box, repository, version, conf=_settings(api, run, base_id))
 
 
 def _reading(call: Callable[[], T]) -> T:
