@@ -1,4 +1,4 @@
-"""Prints, as Markdown, what a snapshot costs and how soon a crashed job runs again."""
+"""Prints, as Markdown, what a snapshot and a commit cost, and how soon a crashed job runs again."""
 
 import argparse
 import os
@@ -16,9 +16,9 @@ from tests.rig.polling import eventually
 
 # It works and writes a log line every 5 ms, and keeps the longest gap since it last reported.
 METRONOME = """
-import os, time
+import os, sys, time
 os.makedirs("exp", exist_ok=True)
-log, last, worst = open("exp/train.log", "a", buffering=1), time.monotonic(), 0
+log, last, worst = open(f"{sys.argv[1]}/train.log", "a", buffering=1), time.monotonic(), 0
 print("ready")
 while True:
     time.sleep(0.005)
@@ -33,6 +33,8 @@ while True:
 """
 SETTLED = 10.5
 DELAY = 1
+COMMITTED = 200_000_000
+PARTS = ("snapshots", "commits", "restarts")
 RUNTIMES = {
     "Docker, BusyBox": {"image": BUSYBOX},
     "Docker, TensorFlow 1.4": {"image": TF14},
@@ -46,24 +48,34 @@ def main():
     parser.add_argument(
         "--files", type=int, nargs="+", default=[1, 100, 1000, 10000], help="to split 1 GiB into"
     )
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS, help="the tables to print")
     options = parser.parse_args()
     rounds = options.rounds
-    with Engine.create() as engine, Contrun(engine.load(PYTHON, BUSYBOX, TF14)) as contrun:
-        print("| 1 GiB in | `cp` and `sync` | snapshot | ratio | longest stall | 1% changed | ratio |")
-        print("|---|---|---|---|---|---|---|")
-        for count in options.files:
-            print(snapshot_row(contrun, count, rounds), flush=True)
-        print("\n| from a crash to the next attempt's first line, less the delay | median | slowest |")
-        print("|---|---|---|")
-        for name, keys in RUNTIMES.items():
-            gaps = restart_gaps(contrun, keys, 3 * rounds)
-            print(f"| {name} | {statistics.median(gaps):.2f} s | {max(gaps):.2f} s |")
+    with Engine.create() as engine, Contrun(engine.load(PYTHON, BUSYBOX)) as contrun:
+        if "snapshots" in options.only:
+            print("| 1 GiB in | `cp` and `sync` | snapshot | ratio | longest stall | 1% changed | ratio |")
+            print("|---|---|---|---|---|---|---|")
+            for count in options.files:
+                print(snapshot_row(contrun, count, rounds), flush=True)
+        if "commits" in options.only:
+            title = f"200 MB on Docker {engine.client.version()['Version']}"
+            print(f"\n| {title} | commit | longest stall | with no commit | in `docker commit` | load |")
+            print("|---|---|---|---|---|---|")
+            for name, logs in (("the job logs under /job", "exp"), ("it logs in its container", "/tmp")):
+                print(f"| {name} | {' | '.join(commit_cells(contrun, logs, rounds))} |", flush=True)
+        if "restarts" in options.only:
+            engine.load(TF14)
+            print("\n| from a crash to the next attempt's first line, less the delay | median | slowest |")
+            print("|---|---|---|")
+            for name, keys in RUNTIMES.items():
+                gaps = restart_gaps(contrun, keys, 3 * rounds)
+                print(f"| {name} | {statistics.median(gaps):.2f} s | {max(gaps):.2f} s |")
 
 
 def snapshot_row(contrun, count, rounds):
     contrun.write("metronome.py", METRONOME)
     checkpoint = {"paths": ["exp"], "every": "1h", "keep": 2 * rounds}
-    run = contrun.up(command="python3 metronome.py", code=".", checkpoint=checkpoint, watchdog="off")
+    run = contrun.up(command="python3 metronome.py exp", code=".", checkpoint=checkpoint, watchdog="off")
     contrun.wait_for_log(run, "ready")
     exp, size, results = contrun.path(run) / "exp", (1 << 30) // count, []
     for _ in range(rounds):
@@ -90,6 +102,30 @@ def snapshot_row(contrun, count, rounds):
     cells.append(f"{max(one[2] for one in results) * 1000:.0f} ms")
     cells += [f"{partial:.2f} s", f"{partial / plain:.2f}"] if partial else ["-", "-"]
     return f"| {' | '.join(cells)} |"
+
+
+def commit_cells(contrun, logs, rounds):
+    """Beside the stall in a commit are those in the rest before it, and in the engine's own paused commit."""
+    contrun.write("metronome.py", METRONOME)
+    checkpoint = {"commit": True, "paths": [], "every": "1h", "keep": rounds}
+    run = contrun.up(command=f"python3 metronome.py {logs}", code=".", checkpoint=checkpoint, watchdog="off")
+    contrun.wait_for_log(run, "ready")
+    results = []
+    for _ in range(rounds):
+        contrun("exec", run, "--", "sh", "-c", f"head -c {COMMITTED} /dev/urandom > /tmp/model.dat")
+        os.sync()
+        longest_stall(contrun, run)
+        time.sleep(SETTLED)
+        idle = longest_stall(contrun, run)
+        results.append((timed_snapshot(contrun, run), longest_stall(contrun, run), idle))
+    api = contrun.engine.client.api
+    api.remove_image(api.commit(contrun.inspect(run)["attempts"][0]["container"])["Id"])
+    paused = longest_stall(contrun, run)
+    contrun("stop", run)
+    contrun("rm", run, "-y")
+    seconds, stalls, idle = zip(*results, strict=True)
+    worst = (f"{one * 1000:,.0f} ms" for one in (max(stalls), max(idle), paused))
+    return f"{statistics.median(seconds):.2f} s", *worst, f"{os.getloadavg()[0]:.1f}"
 
 
 def rewrite(folder, count, size):

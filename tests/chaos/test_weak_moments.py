@@ -119,7 +119,8 @@ def test_a_helper_container_goes_even_if_its_owner_was_killed(contrun, engine):
 def test_an_engine_killed_in_a_commit_leaves_no_job_paused(make_engine, make_contrun, supervisor_too):
     engine = make_engine(live_restore=not supervisor_too)
     contrun = make_contrun(engine)
-    command = "head -c 100000000 /dev/zero >/data; until [ -e go ]; do date >>/notes; sleep 2; done"
+    # A file that stays open leaves the commit no way but the pause.
+    command = "exec >/notes; date; head -c 100000000 /dev/zero >/data; until [ -e go ]; do sleep 2; done"
     run = contrun.up(command=command, user="root", checkpoint={"commit": True, "every": "2s"})
     work, container = contrun.path(run), contrun.inspect(run)["attempts"][0]["container"]
     events = engine.client.api.events(filters={"container": container, "event": "pause"})

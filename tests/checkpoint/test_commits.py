@@ -1,5 +1,7 @@
 """`commit: true`, on a real engine."""
 
+import time
+
 import pytest
 
 from contrun.checkpoint.container import images
@@ -33,7 +35,7 @@ def test_the_next_attempt_has_what_the_dead_container_held(contrun):
         inside(contrun, run, f"printf {value} > /tmp/state")
         newest = take(contrun, run)
     assert take(contrun, run) == newest
-    assert listed(contrun, run)[newest]["pause"] >= 0
+    assert listed(contrun, run)[newest]["pause"] == 0
     assert restored(contrun, run, newest) == {"tmp/state": b"3"}
 
     end(exp, 1, "printf 4 > /tmp/state; exit 1")
@@ -53,6 +55,68 @@ def test_the_next_attempt_has_what_the_dead_container_held(contrun):
 
     contrun("rm", run, "-y")
     assert api.images(filters={"label": f"contrun.home={contrun.home}"}, all=True) == []
+
+
+def test_a_job_that_logs_all_the_time_is_committed_whole_and_never_paused(contrun):
+    data = contrun.write("data/large", "not the job's").parent
+    command = """mkdir -p /out/empty; head -c 3000000 /dev/urandom > /out/a.bin; ln /out/a.bin /out/again
+    ln -s a.bin /out/link; chown 12:34 /out/a.bin /out; chmod 4750 /out/a.bin; chmod 700 /etc; rm /bin/yes
+    echo 1 > /mnt/beside; echo attempt 1; while :; do echo step; usleep 2000; done > /out/train.log"""
+    began, keys = int(time.time()), {"image": BUSYBOX, "user": "root", "volumes": [f"{data}:/mnt/data"]}
+    run, _ = start(contrun, COMMIT | {"keep": 99}, command=command, **keys)
+    taken = take(contrun, run)
+    image = listed(contrun, run)[taken]["image"]
+    script = "stat -c '%n %F %a %u:%g %h' /out /out/* /mnt/beside; stat -c %a /etc; md5sum /out/link; ls /bin"
+    client = contrun.engine.client
+    copy = client.containers.run(
+        image, ["sh", "-c", f"{script} /mnt/data/* 2>&-; true"], remove=True
+    ).decode()
+    assert copy == contrun("exec", run, "--", "sh", "-c", f"{script} /mnt/none 2>&-; true").stdout
+    assert "/out/a.bin regular file 4750 12:34 2" in copy and "yes" not in copy.split()
+    assert client.containers.run(image, ["head", "-n1", "/out/train.log"], remove=True) == b"step\n"
+    filters = {"container": contrun.inspect(run)["attempts"][0]["container"], "event": "pause"}
+    assert list(client.api.events(since=began, until=int(time.time()), filters=filters)) == []
+
+
+@pytest.mark.wide
+def test_an_ordinary_user_commits_a_logging_root_job_without_a_pause(make_contrun, engine, users):
+    contrun = make_contrun(engine, user=users[0])
+    command = "echo 1 > /state; sleep 2; echo attempt 1; while :; do echo >> /a.log; usleep 5000; done"
+    run, _ = start(contrun, COMMIT | {"every": "4s", "keep": 99}, command=command, image=BUSYBOX, user="root")
+    taken = take(contrun, run)
+    assert listed(contrun, run)[taken]["pause"] == 0 and restored(contrun, run, taken)["state"] == b"1\n"
+
+
+def test_a_job_that_saves_all_the_time_is_paused_and_told_why(contrun):
+    command = (
+        "echo attempt 1; while :; do n=$((n + 1)); echo $n >> /tmp/a; echo $n >> /tmp/b; usleep 5000; done"
+    )
+    run, _ = start(contrun, COMMIT | {"keep": 9}, command=command, image=BUSYBOX)
+    taken = take(contrun, run)
+    contrun("stop", run)
+    first, second = (data.count(b"\n") for _, data in sorted(restored(contrun, run, taken).items()))
+    assert first - second in (0, 1) and second
+    assert listed(contrun, run)[taken]["pause_reason"].startswith("/tmp/")
+    assert "paused the job for" in contrun("checkpoints", run).stdout
+
+
+@pytest.mark.wide
+def test_commits_go_on_after_the_one_that_the_container_started_from_is_removed(contrun):
+    logging = f"while :; do echo >> /tmp/a.log; usleep 5000; done & {REPORTING}"
+    run, exp = start(contrun, COMMIT | {"keep": 1}, command=logging, image=BUSYBOX)
+    end(exp, 1, "printf 1 > /tmp/state1; exit 1")
+    contrun.wait_for_log(run, "attempt 2")
+    for value in "234":
+        inside(contrun, run, f"printf {value} > /tmp/state2")
+        take(contrun, run)
+    assert {one["attempt"] for one in listed(contrun, run).values()} == {2}
+    assert {one["pause"] for one in listed(contrun, run).values()} == {0}
+    end(exp, 2, "exit 2")
+    contrun.wait_for_log(run, "inside: 14.")
+    end(exp, 3, "true")
+    contrun.wait(run)
+    contrun("rm", run, "-y")
+    assert contrun.engine.client.api.images(filters={"label": f"contrun.home={contrun.home}"}, all=True) == []
 
 
 def test_a_lost_container_brings_back_the_last_pair(contrun):

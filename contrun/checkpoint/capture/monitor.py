@@ -161,6 +161,8 @@ class CheckpointMonitor(Monitor):
 
     def _wait_on(self, busy: NotYet, now: float) -> None:
         self._next_try = self._began + self._settle / 4 + self._cost(now)
+        if busy.afresh:
+            self._waiting_since, self._asked = now, dict.fromkeys(self._asked, now)
         for request in self._serving:
             if self._began - self._asked.get(request, now) > 5 * self._settle:
                 request.done({"error": f"no checkpoint was taken: {busy}", "fix": busy.fix})

@@ -28,6 +28,8 @@ _MOST_FSYNCS = 256
 class NotYet(Exception):
     """The files can't be taken as they are now. The text says why."""
 
+    afresh = False  # whether the wait for a quiet moment starts again
+
     def __init__(self, path: str, why: str, excludable: bool = True) -> None:
         super().__init__(f"{shown(path)} {why}")
         self.steady, self.fix = str(self), "remove it, or leave it out with `checkpoint.exclude`"

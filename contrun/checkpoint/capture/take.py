@@ -140,7 +140,7 @@ class Capture:
             "model_saved": max((times[path] for path in models), default=None),
             "files": sum(one.entry.kind == "file" for one in manifest.files.values()),
             "partial": any(draft.listing[path].size for path in manifest.left_out),
-            "unsettled": cut_short or bool(state and state.unsettled),
+            "unsettled": cut_short or bool(state and state.unsettled) or "unsettled" in detail,
             **self.describe(saved),
         }
         kind: Literal["volume", "commit"] = "commit" if "image" in detail else "volume"

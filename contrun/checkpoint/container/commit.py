@@ -1,17 +1,15 @@
 """The commit's share of a checkpoint: whether the container is ready, and an image without torn saves."""
 
 import time
-from collections.abc import Mapping
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import Any
 
 from contrun.base.tree import ASIDE
-from contrun.base.units import format_duration
 from contrun.checkpoint.capture.snapshot import Draft, NotYet
 from contrun.checkpoint.container import layer
-from contrun.checkpoint.container.pause import pausing
-from contrun.checkpoint.saves import integrity, open_files
+from contrun.checkpoint.container.layer_state import LayerState
+from contrun.checkpoint.container.live import LiveCommitter
+from contrun.checkpoint.saves import integrity, open_files, readiness
 from contrun.checkpoint.saves.readiness import Settling
 from contrun.checkpoint.storage import catalog
 from contrun.code import file_names
@@ -23,33 +21,20 @@ from contrun.store.durable import read_json
 from contrun.store.outcome import MovedFile
 from contrun.store.writer import Writer
 
-_NOTICEABLE_PAUSE = 5
-
-
-@dataclass(frozen=True)
-class LayerState:
-    """A container's own files at one look."""
-
-    marks: Mapping[str, str] = field(default_factory=dict)
-    times: Mapping[str, float] = field(default_factory=dict)  # when each file of its saves was written
-    unsettled: bool = False
-
-    def differs_from(self, earlier: Mapping[str, str]) -> bool:
-        return layer.UNKNOWN in self.marks.values() or not self.marks.items() <= earlier.items()
-
 
 class Committer:
     def __init__(self, writer: Writer, job: Job, settling: Settling | None) -> None:
         """`settling` is None once the job has ended."""
         self._writer, self._job, self._settling = writer, job, settling
+        self._live = LiveCommitter(writer, job)
 
     def look(self, patient: bool) -> LayerState:
         """Raises NotYet while it is worth waiting for the files."""
         if self._settling is None:
-            return LayerState(layer.changes(self._job).marks)
+            return LayerState(layer.changes(self._job))
         found = layer.look(self._job)
         if found.listing is None:
-            return LayerState(found.marks, unsettled=True)
+            return LayerState(found, unsettled=True)
         listing = {
             path: one
             for path, one in found.listing.items()
@@ -66,20 +51,23 @@ class Committer:
         with suppress(PermissionError):
             unsettled = unsettled or bool(found.tree and integrity.faults(found.tree, saves))
         times = {path: min(entry.changed / 1e9, time.time()) for path, entry in (saves or listing).items()}
-        return LayerState(found.marks, times, unsettled)
+        # Where no file is known for a save, any may be the job's state.
+        bystanders = readiness.select(listing, unrest, {}).bystanders if saves else frozenset()
+        bystanders = frozenset(path for path in bystanders if not file_names.is_pointer(path))
+        busy = {path: why for path, why in unrest.busy.items() if path not in bystanders}
+        return LayerState(found, times, unsettled, busy, frozenset(map(file_names.series, bystanders)))
 
     def commit(
         self, draft: Draft, checkpoint: str, state: LayerState, killed: bool
     ) -> tuple[dict[str, Any], dict[str, str]]:
         """What to note in the checkpoint's entry, and the job's files that the image holds."""
         run, attempt = self._writer.run, self._job.attempt
-        draft.keepalive.beat(engine.LONGEST)
-        began = time.monotonic()
-        with pausing(self._job, draft.keepalive) if self._settling else nullcontext():
-            detail = commits.commit(run, attempt.container or "", checkpoint, self._writer.state.image)
+        container, scratch = attempt.container or "", draft.folder / "checked"
         if self._settling:
-            detail["pause"] = round(time.monotonic() - began, 2)
-            self._warn_of_pause(detail["pause"])
+            detail = self._live.commit(checkpoint, state, scratch, draft.keepalive)
+        else:
+            draft.keepalive.beat(engine.LONGEST)
+            detail = commits.commit(run, container, checkpoint, self._writer.state.image)
         deleted = tuple(f"{path}/" for path, mark in state.marks.items() if not mark)
         inherited = read_json(run.attempt_folder(attempt.number) / catalog.INHERITED) or ()
         files = {path: layer.EARLIER for path in inherited if not path.startswith(deleted)} | dict(
@@ -89,7 +77,7 @@ class Committer:
         if killed:
             with suppress(ContrunError, OSError):
                 written = [path for path, mark in state.marks.items() if mark]
-                faults, members = layer.torn(self._job, written, draft.folder / "checked", draft.keepalive)
+                faults, members = layer.torn(run, container, written, scratch, draft.keepalive)
         if faults:
             draft.keepalive.beat(engine.LONGEST)
             if mended := self._without(detail["image"], checkpoint, faults, members):
@@ -98,12 +86,6 @@ class Committer:
                 )
             detail["bad"] = f"{min(faults)} {faults[min(faults)]}"
         return detail, files
-
-    def _warn_of_pause(self, pause: float) -> None:
-        settings = self._writer.run.spec.checkpoint
-        long = settings is not None and pause >= max(_NOTICEABLE_PAUSE, settings.every / 50)
-        text = f"a commit paused the job for {format_duration(pause)}; `checkpoint.paths` takes no pause"
-        self._writer.warn("checkpoint-pause", text if long else None)
 
     def _without(
         self, image: str, checkpoint: str, faults: integrity.Faults, members: set[str]

@@ -6,9 +6,10 @@ import posixpath
 import shutil
 import stat
 import tarfile
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from contrun.base import copying
@@ -26,7 +27,7 @@ from contrun.store.run import Run
 UNKNOWN = "?"  # the mark of a file that can't be looked at
 EARLIER = "earlier"  # and of one that an earlier attempt wrote
 
-_ENGINES_OWN = ("/dev", "/proc", "/sys", "/sbin/docker-init", "/usr/sbin/docker-init", f"/{ASIDE}")
+_ENGINES_OWN = ("/dev", "/proc", "/sys", "/sbin/docker-init", "/usr/sbin/docker-init")
 _MOST_CHECKED = 200
 
 
@@ -37,19 +38,23 @@ class Layer:
     listing: Listing | None = None  # None where the files can't be looked at
     tree: Tree | None = None  # None where they can't be opened
     marks: dict[str, str] = field(default_factory=dict)  # equal for a container that hasn't changed
+    changed: dict[str, int] = field(default_factory=dict)  # all that a commit would hold, with its folders
+    at: float = 0  # when the listing was complete
 
 
 def changes(job: Job) -> Layer:
     """The engine names what was written since the start, but not when."""
     changed, points = files.changes(job.run.record.engine, job.attempt.container or "")
-    own = sorted(
-        path
-        for path in changed.keys() - map(posixpath.dirname, changed)
-        if not any(is_under(path, point) for point in (*points, *_ENGINES_OWN))
-    )
+    outside = (*points, *_ENGINES_OWN)
+    leaves = changed.keys() - map(posixpath.dirname, changed)
+    changed = {
+        path: kind for path, kind in changed.items() if not any(is_under(path, one) for one in outside)
+    }
+    own = sorted(path for path in leaves & changed.keys() if not is_under(path, f"/{ASIDE}"))
     written = tuple(path for path in own if changed[path] != files.DELETED)
     deleted = tuple(path for path in own if changed[path] == files.DELETED)
-    return Layer(written, deleted, marks={**dict.fromkeys(written, UNKNOWN), **dict.fromkeys(deleted, "")})
+    marks = dict.fromkeys(written, UNKNOWN) | dict.fromkeys(deleted, "")
+    return Layer(written, deleted, marks=marks, changed=changed)
 
 
 def look(job: Job) -> Layer:
@@ -68,7 +73,8 @@ def look(job: Job) -> Layer:
     # The GPU driver's files are mounted over empty ones, and are older than the attempt.
     listing = {path: one for path, one in listing.items() if one.changed / 1e9 >= job.attempt.created - 1}
     marks = {path: f"{one.size} {one.changed}" for path, one in listing.items()}
-    return Layer(tuple(listing), found.deleted, listing, tree, marks | dict.fromkeys(found.deleted, ""))
+    marks |= dict.fromkeys(found.deleted, "")
+    return replace(found, written=tuple(listing), listing=listing, tree=tree, marks=marks, at=time.time())
 
 
 def _listed_from_within(job: Job, paths: tuple[str, ...]) -> Listing | None:
@@ -96,11 +102,11 @@ def saves_among(paths: Iterable[str]) -> list[str]:
 
 
 def torn(
-    job: Job, written: Iterable[str], scratch: Path, keepalive: Keepalive
+    run: Run, container: str, written: Iterable[str], scratch: Path, keepalive: Keepalive
 ) -> tuple[integrity.Faults, set[str]]:
-    """The damage that a killed job left in its container, and all the files of those saves.
+    """The damage in a container that isn't running, and all the files of those saves.
 
-    The engine hands out a dead container's files only as archives, so the saves are copied out to be checked.
+    The engine hands out such a container's files only as archives, so the saves are copied out to be checked.
     """
     steps = {
         path: int(save.tag) if (save := file_names.save_of(path)).numbered else None
@@ -113,8 +119,8 @@ def torn(
     scratch.mkdir(parents=True)
     tree = Tree({"/": str(scratch)}, ("/",))
     try:
-        found, container = set(), job.attempt.container or ""
-        for path, size, chunks in files.archives(job.run.record.engine, container, saves, missing_ok=True):
+        found = set()
+        for path, size, chunks in files.archives(run.record.engine, container, saves, missing_ok=True):
             found.add(path)
             if size < shutil.disk_usage(scratch).free / 2:
                 unpack(chunks, posixpath.dirname(path), {path}, tree, keepalive.beat)

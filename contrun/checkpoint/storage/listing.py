@@ -29,6 +29,7 @@ def as_json(entry: CheckpointEntry) -> dict[str, Any]:
         "trigger": detail.get("trigger"),
         "image": detail.get("tag"),
         "pause": detail.get("pause"),
+        "pause_reason": detail.get("pause_reason"),
         "partial": bool(detail.get("partial")),
         "bad": detail.get("bad"),
         "kept": detail.get("kept"),
@@ -38,9 +39,10 @@ def as_json(entry: CheckpointEntry) -> dict[str, Any]:
 
 def notes(entry: CheckpointEntry) -> list[str]:
     detail = entry.detail
+    reason = f", as {detail['pause_reason']}" if "pause_reason" in detail else ""
     found = [
         _TRIGGERS.get(detail.get("trigger", "")),
-        "pause" in detail and f"paused the job for {format_duration(detail['pause'])}",
+        detail.get("pause") and f"paused the job for {format_duration(detail['pause'])}{reason}",
         detail.get("partial") and "without saves that were busy or looked unfinished",
         detail.get("kept") and f"kept: {detail['kept']}",
         detail.get("unsettled") and "may have caught a save halfway",

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from contrun.runtime.docker import engine, sidecar
 from contrun.runtime.docker.engine import LONGEST, calling
 from contrun.runtime.docker.gate import await_execs, gate
-from contrun.runtime.docker.images import tags, transfer
+from contrun.runtime.docker.images import store, tags, transfer
 from contrun.store import events
 from contrun.store.outcome import CheckpointEntry
 from contrun.store.run import Run
@@ -33,7 +33,9 @@ def _new_tag(checkpoint: str) -> str:
     return f"{checkpoint}-{os.urandom(3).hex()}"
 
 
-def commit(run: Run, container: str, checkpoint: str, original: str | None) -> dict[str, Any]:
+def commit(
+    run: Run, container: str, checkpoint: str, original: str | None, pause: bool = False
+) -> dict[str, Any]:
     """Commit a container, and return the image's `image` (id), `tag` and `layer` (bytes).
 
     Its settings are those of the run's `original` image, not those that contrun gave the container.
@@ -43,9 +45,10 @@ def commit(run: Run, container: str, checkpoint: str, original: str | None) -> d
         below = api.inspect_image(found["Image"])
         stacked = int((below["Config"].get("Labels") or {}).get(_STACKED, 0)) + 1
         settings = (original and tags.inspect(run.record.engine, original)) or below
-        with gate(run, 60):
-            await_execs(api, container)
-            return _commit(api, run, found, checkpoint, settings["Config"], stacked)
+        with gate(run, 60) if pause else nullcontext():
+            if pause:
+                await_execs(api, container)
+            return _commit(api, run, found, checkpoint, settings["Config"], stacked, pause)
 
 
 def _commit(
@@ -55,6 +58,7 @@ def _commit(
     checkpoint: str,
     original: Mapping[str, Any],
     stacked: int,
+    pause: bool = False,
 ) -> dict[str, Any]:
     # The engine fills in from the container whatever is left empty, and a name without `=` unsets it.
     env = list(original.get("Env") or ())
@@ -78,7 +82,7 @@ def _commit(
         "Labels": labels,
     }
     tag = _new_tag(checkpoint)
-    image = api.commit(container["Id"], repository(run), tag, conf=settings)["Id"]
+    image = store.commit(api, container["Id"], repository(run), tag, pause=pause, conf=settings)
     return {"image": image, "tag": f"{repository(run)}:{tag}", "layer": api.history(image)[0]["Size"]}
 
 
@@ -153,13 +157,29 @@ def remove_images(run: Run, state: RunState | None = None) -> None:
 
     One that a container or a later commit still rests on only loses its name, and goes with them.
     """
+    if ever_committed(run):
+        for tag in _unlisted_tags(run, state):
+            discard(run, tag)
+        for image in _nameless(run, state):
+            discard(run, image, force=False)
+
+
+def _nameless(run: Run, state: RunState | None) -> set[str]:
+    """Those that lost their name under a running attempt. The containerd store may keep them for good."""
+    history = state or run.state()
+    listed = {one.detail.get("image") for one in state.checkpoints} if state else set()
+    if not (used := {one.image for one in history.attempts} - {*listed, history.image, None}):
+        return set()
+    with calling(run.record.engine, "list images") as api:
+        found = api.images(filters={"dangling": True, "label": f"{engine.ROLE_LABEL}=checkpoint"})
+    return {one["Id"] for one in found if one["Id"] in used}
+
+
+def discard(run: Run, image: str, force: bool = True) -> None:
     from docker.errors import APIError
 
-    if not ever_committed(run):
-        return
-    for tag in _unlisted_tags(run, state):
-        with calling(run.record.engine, "remove an image", 3600) as api, suppress(APIError):
-            api.remove_image(tag, force=True)
+    with calling(run.record.engine, "remove an image", 3600) as api, suppress(APIError):
+        api.remove_image(image, force=force)
 
 
 def ever_committed(run: Run) -> bool:

@@ -1,7 +1,7 @@
 """Keeps a commit's pause apart from a command that is starting in the same container.
 
 If the engine pauses a container while it starts an exec there, each waits for the other, and the job stays
-frozen for good. A commit holds the gate throughout; an exec holds it only while it is being created.
+frozen for good. Such a commit holds the gate throughout; an exec only while it is being created.
 """
 
 import time
