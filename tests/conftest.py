@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from contrun.runtime import registry
-from tests.rig import images
+from tests.rig import images, rootless
 from tests.rig.disk import SmallDisk
 from tests.rig.driver import Contrun
 from tests.rig.engine import Engine
@@ -29,6 +29,7 @@ _ONE_WORKER = {
     "whole_cluster",
     "browser",
     "clone",
+    "mapped_engine",
 }  # fixtures that a module shares, and that take long to make
 
 
@@ -197,6 +198,13 @@ def users():
     """Two ordinary users in the engines' group, for `make_contrun(engine, user=users[0])`."""
     with ordinary_users(2) as made:
         yield made
+
+
+@pytest.fixture(scope="session", params=list(rootless.KINDS))
+def mapped_engine(request, users):
+    """Each engine that maps ids, with BUSYBOX loaded. Its `user` may use it."""
+    with rootless.KINDS[request.param](users[0]) as made:
+        yield made.load(images.BUSYBOX)
 
 
 @pytest.fixture

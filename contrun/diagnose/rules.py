@@ -327,7 +327,7 @@ RULES = (
          log=m.STORAGE),
     Rule("open_files", "error", "failed", "yes",
          ("ran out of file descriptors{at}: {line}",),
-         ("Go on with more: {resume} --set resources.ulimits.nofile=65536",),
+         ("Go on with more: {resume} --set resources.ulimits.nofile=262144",),
          log=m.OPEN_FILES),
     Rule("pids", "error", "failed", "yes",
          ("could not start another thread or process{at}: {line}",),

@@ -27,6 +27,13 @@ _CHOOSE_SHELL = """\
     elif (set -o pipefail) 2>/dev/null; then set -- /bin/sh -o pipefail
     else set -- /bin/sh; fi
 """
+# Docker 29 allows 1,024 open files, too few for DataLoaders. Some engines allow a billion, and old programs
+# close each in turn. Only the soft limit moves, which takes no privilege.
+_FIT_OPEN_FILES = """\
+    if [ "$(ulimit -Sn)" -lt 65536 ] || [ "$(ulimit -Sn)" -gt 1048576 ]; then
+        ulimit -Sn 65536 || ulimit -Sn "$(ulimit -Hn)"
+    fi 2>/dev/null
+"""
 
 
 class Exit(NamedTuple):
@@ -49,6 +56,8 @@ def plan(
         body = f"    exec {before} {shlex.join(launch.command)}"
     if workdir:
         body = f"    cd {shlex.quote(str(workdir))} || exit 125\n{body}"
+    elif "nofile" not in spec.resources.ulimits:
+        body = _FIT_OPEN_FILES + body
     signals = {*_GROUP_SIGNALS, spec.stop.signal} - {"KILL", "STOP"}
     return (
         f"_cr_root={'$$' if workdir else 1}\n"
@@ -173,7 +182,7 @@ def job_pids(root: Process | None) -> list[int]:
         children = [child for pid in level for child in (parents.get(pid, []) if parents else _children(pid))]
         names = {child: _read(f"/proc/{child}/comm").strip() for child in children}
         level = [child for child, name in names.items() if name not in (b"", b"job-output", b"job-signals")]
-        found += [child for child in level if names[child] != b"job-launcher"]
+        found += [child for child in level if names[child] not in (b"job-launcher", b"podman-init")]
     return found
 
 

@@ -45,7 +45,7 @@ _cr_list() {
             read -r _cr_line <"/proc/$_cr_pid/comm" || continue
             case $_cr_line in
                 job-output | job-signals) continue ;;
-                job-launcher) ;;
+                job-launcher | podman-init) ;;
                 *) _cr_pids="$_cr_pids $_cr_pid" ;;
             esac
             _cr_children "$_cr_pid"

@@ -1,13 +1,21 @@
 """Engines that can't run here, by the answers that their documentation and source give."""
 
+import os
+import subprocess
+from dataclasses import replace
+
 import pytest
 
+from contrun.errors import ContrunError
+from contrun.runtime import launcher
+from contrun.runtime.docker import checks, engine
 from contrun.runtime.docker.account import account
 from contrun.runtime.docker.interruption import judge
-from contrun.runtime.docker.refusals import check_engine, start_error
-from contrun.runtime.docker.request import gpu_options
+from contrun.runtime.docker.podman import as_dockers
+from contrun.runtime.docker.refusals import check_engine, ends_at_logout, start_error
+from contrun.runtime.docker.request import gpu_options, limits
 from contrun.runtime.image import Image
-from contrun.runtime.job import StartError
+from contrun.runtime.job import Launch, StartError
 from contrun.spec.model import Gpus, Resources, Spec
 
 LIMITED = Spec("job", "true", resources=Resources(cpus=2, memory=1 << 30, pids=100))
@@ -47,6 +55,80 @@ def test_on_a_rootless_engine_the_caller_is_the_containers_root(monkeypatch):
     rootless, rootful = (account(LIMITED, Image("id"), rootless) for rootless in (True, False))
     assert (rootless.user, rootless.foreign) == ("0:0", False)
     assert rootful.user.startswith("1000:")
+
+
+@pytest.mark.parametrize(
+    ("user", "name", "added"),
+    [
+        ("4321:4321", "user4321", "user4321:x:4321:4321::/home/contrun:/bin/sh"),
+        ("4321", "user4321", "user4321:x:4321:0::/home/contrun:/bin/sh"),
+        ("0:0", "root", "root:x:0:0::/home/contrun:/bin/sh"),
+        ("33:4321", "web", None),
+        ("web", "web", None),
+    ],
+)
+def test_a_uid_that_the_image_lacks_is_added_to_its_users(user, name, added):
+    image = Image("id", passwd="web:x:33:33::/var/www:/bin/sh\n")
+    found = account(replace(LIMITED, user=user), image, rootless=True)
+    assert (found.user, found.name, found.foreign) == (user, name, name != "root")
+    assert found.passwd == (added and f"{image.passwd}{added}\n")
+
+
+@pytest.mark.parametrize(
+    ("rootless", "cgroups", "manager", "controllers", "asked", "advice"),
+    [
+        (True, "v1", "cgroupfs", [], [], "boot with cgroup v2"),
+        (True, "v2", "cgroupfs", ["cpu", "memory", "pids"], [], "systemctl --user"),
+        (True, "v2", "systemd", ["memory", "pids"], ["Memory", "MemorySwap", "PidsLimit"], "Delegate="),
+        (False, "v1", "systemd", ["cpu", "pids"], ["NanoCpus", "PidsLimit"], "cgroup_enable=memory"),
+        (False, "v2", "systemd", ["cpu", "pids"], ["NanoCpus", "PidsLimit"], "cgroup_disable"),
+    ],
+)
+def test_only_limits_that_hold_are_asked_for_and_the_advice_fits(
+    rootless, cgroups, manager, controllers, asked, advice
+):
+    host = {"cgroupVersion": cgroups, "cgroupManager": manager, "cgroupControllers": controllers}
+    info = as_dockers({"host": host | {"security": {"rootless": rootless}}, "store": {"graphRoot": "/"}})
+    assert list(limits(LIMITED, info, podman=True)) == [*asked, "ShmSize"]
+    findings = checks.judge(checks.Engine("", info, podman("5.4.0")))
+    (fix,) = {one.fix for one in findings if one.check == "limits"}
+    assert advice in fix and (cgroups == "v1" or "cgroup v2" not in fix)
+
+
+def test_podmans_own_cap_on_threads_is_lifted():
+    assert limits(ON_A_GPU, ENFORCING, podman=True)["PidsLimit"] == -1
+    assert "PidsLimit" not in limits(ON_A_GPU, ENFORCING, podman=False)
+
+
+def test_the_engine_is_found_and_then_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"XDG_RUNTIME_DIR": str(tmp_path), "DOCKER_CONFIG": str(tmp_path)})
+    monkeypatch.setattr(os, "access", lambda path, _: path.startswith(str(tmp_path)) and os.path.exists(path))
+    monkeypatch.setattr(engine, "DEFAULT_ENDPOINT", f"unix://{tmp_path}/machine.sock")
+    monkeypatch.setattr(engine, "_chosen", [])
+    monkeypatch.setattr("shutil.which", lambda name: name == "podman")
+    with pytest.raises(ContrunError, match=r"enable --now podman\.socket"):
+        engine.check_reachable(engine.find_endpoint())
+    (tmp_path / "podman").mkdir()
+    for socket in ("podman/podman.sock", "docker.sock", "machine.sock"):
+        (tmp_path / socket).touch()
+        engine._chosen.clear()
+        assert engine.find_endpoint() == f"unix://{tmp_path}/{socket}"
+    (tmp_path / "machine.sock").unlink()
+    assert engine.find_endpoint() == engine.DEFAULT_ENDPOINT
+
+
+def test_an_engine_that_ends_with_the_login_is_warned_of(monkeypatch):
+    monkeypatch.setattr("contrun.runtime.docker.refusals.caller_name", lambda: "nobody-who-lingers")
+    assert "enable-linger" in ends_at_logout("unix:///run/user/1000/podman/podman.sock")[1]
+    assert ends_at_logout(engine.DEFAULT_ENDPOINT) is None
+
+
+@pytest.mark.parametrize(("ulimits", "expected"), [({}, "2048\n"), ({"nofile": (1024, 2048)}, "1024\n")])
+def test_a_low_limit_on_open_files_is_raised_unless_the_spec_sets_it(ulimits, expected):
+    spec = Spec("job", "ulimit -n", resources=Resources(ulimits=ulimits))
+    plan = launcher.plan(spec, Launch(spec.command), (), {}, None)
+    script = f"ulimit -Sn 1024; ulimit -Hn 2048\n{plan}_cr_job"
+    assert subprocess.check_output(["sh", "-c", script], text=True, stderr=subprocess.STDOUT) == expected
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_what_cannot_be_set_up_here_is_judged_from_its_facts():
     assert "network mount (nfs4)" in disks.judge_file_system(Path("/home/a"), "nfs4", remote=True).message
     info = {"DockerRootDir": "/var/snap/docker/common", "MemoryLimit": False, "SecurityOptions": ["rootless"]}
     said = json.dumps([vars(one) for one in checks.judge(checks.Engine("", info, {}))])
-    assert "snap" in said and "ignores `resources.memory`" in said and "delegate" in said
+    assert "snap" in said and "ignores `resources.memory`" in said and "rootless engine needs" in said
 
     card = Card("GPU-a", 0)
     outputs = ("/dev/nvidia[0-9]*", "/dev/nvidia0\nFailed to initialize NVML: Unknown Error", "/dev/nvidia0")

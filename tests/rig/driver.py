@@ -268,7 +268,9 @@ class Contrun:
                 if process.pid in spared:
                     continue
                 words = process.cmdline()
-                if words and os.path.basename(words[0]).startswith(("dockerd", "containerd", "runc")):
+                if words and os.path.basename(words[0]).startswith(
+                    ("dockerd", "containerd", "runc", "conmon")
+                ):
                     continue
                 words += process.environ().values()
                 if _names(words, self.home) or _names(words, self.root):

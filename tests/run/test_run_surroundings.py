@@ -118,6 +118,21 @@ def test_an_images_entrypoint_workdir_and_variables_apply_unless_overridden(cont
     assert "model.size=large\n" in bench.output(["env"], entrypoint=[])
 
 
+def test_any_uid_has_a_name_and_a_home_and_the_host_name_resolves_without_a_network(docker_bench):
+    docker_bench.write(
+        "who.py",
+        """
+        import getpass, grp, os, pwd, socket
+        user = pwd.getpwuid(os.getuid())
+        open(f"{user.pw_dir}/cache", "w")
+        print(user.pw_name, getpass.getuser(), grp.getgrgid(os.getgid()).gr_gid)
+        print(socket.gethostbyname(socket.gethostname()))
+        """,
+    )
+    log = docker_bench.output("python3 who.py", user="4321:4321", network="none")
+    assert log == "user4321 user4321 4321\n127.0.0.1\n"
+
+
 def test_a_port_is_published_on_loopback(contrun, docker_bench):
     port = contrun.engine.within_network(lambda: socket.create_server(("127.0.0.1", 0)))
     with port:

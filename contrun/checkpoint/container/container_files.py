@@ -1,5 +1,6 @@
 """What a job wrote inside its container, copied into the run's folder so that it outlives the container."""
 
+import os
 import posixpath
 import tarfile
 from collections.abc import Callable, Iterator, Mapping
@@ -74,6 +75,13 @@ def _fetch(job: ContainerJob, written: Written, draft: Path, beat: Callable[[], 
         raise NotCopied(f"they lie in {len(pieces):,} places")
     for path, _, chunks in archives(job.run.record.engine, job.reference, pieces):
         layer.unpack(chunks, posixpath.dirname(path), None, tree, beat)
+    # An engine that fails within an archive ends it as if it were whole. Only pipes and the like may lack.
+    lacking = [path for path in written.paths - written.above_mounts if not os.path.lexists(f"{draft}{path}")]
+    if len(lacking) > _MOST_REQUESTS:
+        raise NotCopied(f"the engine left out {len(lacking):,} of them")
+    for path, size, _ in archives(job.run.record.engine, job.reference, lacking, missing_ok=True):
+        if size:
+            raise NotCopied(f"the engine left out {path}")
 
 
 def _pieces(written: Written) -> Iterator[str]:

@@ -63,7 +63,8 @@ def _warn(
     more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
     text = f"attempt {number} wrote {first if paths else 'files'}{more} inside its container"
     if kept:
-        text += f", which is kept: `docker cp {container}:{shlex.quote(first)} .` copies it out"
+        program = "podman" if "podman" in (context.run.record.engine or "") else "docker"
+        text += f", which is kept: `{program} cp {container}:{shlex.quote(first)} .` copies it out"
     text += (
         f" ({why_not_copied})."
         if why_not_copied

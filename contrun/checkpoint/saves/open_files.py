@@ -25,7 +25,7 @@ def make_readable(job: Job, roots: Sequence[str], running: bool) -> None:
 
     if running and isinstance(job, ContainerJob) and not job.account.is_root:
         # Only root can go on writing to files that it no longer owns.
-        job.execute(["sh", "-c", _OPEN_TO_GROUP, "sh", str(os.getgid()), *roots], 1800)
+        job.execute(["sh", "-c", _OPEN_TO_GROUP, "sh", job.account.groups[0], *roots], 1800)
     else:
         job.hand_back()
 

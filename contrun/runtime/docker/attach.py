@@ -6,7 +6,6 @@ import socket
 import sys
 import termios
 import threading
-import time
 import tty
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from typing import Any
 
 from contrun.errors import ContrunError
 from contrun.runtime import environment
-from contrun.runtime.docker.engine import answering, connect, explanation
+from contrun.runtime.docker.engine import answering, connect, exit_code, explanation
 from contrun.runtime.docker.gate import gate
 from contrun.store.run import Run
 from contrun.store.state import Attempt
@@ -43,11 +42,7 @@ def attach(run: Run, attempt: Attempt, argv: Sequence[str]) -> int:
                     out = sys.stderr.buffer if channel == STDERR else sys.stdout.buffer
                     out.write(data)
                     out.flush()
-            for _ in range(100):  # the engine notes the exit a moment after the stream ends
-                if (code := api.exec_inspect(execution)["ExitCode"]) is not None:
-                    return int(code)
-                time.sleep(0.02)
-            return 1
+            return exit_code(api, execution)
     except APIError as error:
         raise ContrunError(f"can't run {argv[0]} in the container: {explanation(error)}") from error
 

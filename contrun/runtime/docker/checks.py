@@ -85,14 +85,31 @@ def judge(found: Engine) -> Iterator[Finding]:
             "a restart or upgrade of Docker ends every container; contrun resumes the runs that allow it",
             'to spare them, have an administrator add "live-restore": true to /etc/docker/daemon.json',
         )
+    if risk := refusals.ends_at_logout(found.endpoint):
+        yield Finding("engine", "warning", *risk)
+    try:
+        refusals.check_commits(info)
+    except ContrunError as error:
+        yield Finding.of("engine", error, "note")
     yield Finding("permissions", "ok", "you may use the engine")
     every_limit = Spec("", "", resources=Resources(cpus=1, memory=1 << 30, pids=100))
     ignored = refusals.check_engine(every_limit, info, found.version)
-    fix = (
-        "have an administrator delegate the cpu, memory and pids controllers to your user's systemd"
-        if rootless
-        else "have an administrator boot with cgroup v2, or with `cgroup_enable=memory swapaccount=1`"
-    )
-    yield from (Finding("limits", "warning", text, fix) for text in ignored)
+    yield from (Finding("limits", "warning", text, _to_get_limits(info)) for text in ignored)
     if not ignored:
         yield Finding("limits", "ok", "the engine enforces limits on CPUs, memory and processes")
+
+
+def _to_get_limits(info: Mapping[str, Any]) -> str:
+    unified = info.get("CgroupVersion") == "2"
+    if not engine.is_rootless(info):
+        if unified:
+            return (
+                "have an administrator enable what /sys/fs/cgroup/cgroup.controllers lacks, and take any "
+                "`cgroup_disable` or `swapaccount=0` off the kernel's command line"
+            )
+        return "have an administrator boot with cgroup v2, or with `cgroup_enable=memory swapaccount=1`"
+    if not unified:
+        return "have an administrator boot with cgroup v2, which a rootless engine needs for any limit"
+    if info.get("CgroupDriver") == "none":
+        return "start the engine with `systemctl --user`, which needs the package dbus-user-session"
+    return "have an administrator set `Delegate=cpu cpuset memory pids` for user@.service"

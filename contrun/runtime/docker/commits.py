@@ -10,6 +10,7 @@ from contrun.runtime.docker import engine, sidecar
 from contrun.runtime.docker.engine import LONGEST, calling
 from contrun.runtime.docker.gate import await_execs, gate
 from contrun.runtime.docker.images import store, tags, transfer
+from contrun.runtime.docker.refusals import check_commits
 from contrun.store import events
 from contrun.store.outcome import CheckpointEntry
 from contrun.store.run import Run
@@ -40,6 +41,7 @@ def commit(
 
     Its settings are those of the run's `original` image, not those that contrun gave the container.
     """
+    check_commits(engine.describe(run.record.engine)[0])
     with calling(run.record.engine, "commit the container", LONGEST) as api:
         found = api.inspect_container(container)
         below = api.inspect_image(found["Image"])

@@ -18,7 +18,7 @@ from contrun.runtime.docker.account import Account, account
 from contrun.runtime.docker.engine import answering, explanation
 from contrun.runtime.docker.gate import gate
 from contrun.runtime.docker.interruption import interruption
-from contrun.runtime.docker.refusals import start_error, was_interrupted
+from contrun.runtime.docker.refusals import check_engine, start_error, was_interrupted
 from contrun.runtime.hooks import Monitor
 from contrun.runtime.image import Image, check_shell, remembered
 from contrun.runtime.job import File, JobStatus, Launch, StartError, StartInterrupted, after_restart
@@ -98,8 +98,11 @@ class ContainerJob:
 
         spec = self.run.spec
         check_shell(spec, self.image)
-        podman = bool(engine.podman_version(engine.describe(self._endpoint)[1]))
-        body = request.container_request(self.run, self.attempt, launch, self.image, self.account, podman)
+        info, version = engine.describe(self._endpoint)
+        check_engine(spec, info, version)  # `resume --set` may have changed the spec
+        body = request.container_request(
+            self.run, self.attempt, launch, self.image, self.account, info, version
+        )
         self._make_folders(body["WorkingDir"])
         self._launcher.install(
             launcher.plan(
@@ -165,7 +168,9 @@ class ContainerJob:
         root = Process.of(found["State"]["Pid"])
         try:
             # An engine in a VM or another PID namespace reports pids that mean something else here.
-            return root if found["Id"] in Path(f"/proc/{found['State']['Pid']}/cgroup").read_text() else None
+            # A rootless container may have no cgroup, but its /etc/hostname is from a folder with its id.
+            marks = (Path(f"/proc/{found['State']['Pid']}/{name}") for name in ("cgroup", "mountinfo"))
+            return root if any(found["Id"].encode() in mark.read_bytes() for mark in marks) else None
         except OSError:
             return None
 
@@ -260,7 +265,7 @@ class ContainerJob:
                         self.reference, list(argv), environment=environment.secrets(self.run)
                     )["Id"]
                 output = api.exec_start(execution)
-                return api.exec_inspect(execution)["ExitCode"], output
+                return engine.exit_code(api, execution), output
 
         try:
             return within(seconds, f"`{argv[0]}` in the container", call)

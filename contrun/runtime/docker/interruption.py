@@ -24,6 +24,8 @@ def judge(
 def interruption(endpoint: str | None, container: str) -> Literal["engine", "outside"] | None:
     # A new connection: an engine that is shutting down answers on old ones while it stops its containers.
     with answering("list its events"), connect(endpoint) as api:
+        if hasattr(api, "stopped_by_user"):  # Podman, whose containers outlive its service
+            return "outside" if api.stopped_by_user(container) else None
         live_restore = bool(api.info().get("LiveRestoreEnabled"))
         now = cast(int, time.time())  # a fraction is allowed, and the events of this second matter most
         return judge(container, list(api.events(1, now, decode=True)), live_restore)

@@ -7,6 +7,7 @@ from pathlib import Path
 from contrun.errors import ContrunError
 from contrun.runtime import folders
 from contrun.runtime.docker import engine, sidecar
+from contrun.runtime.docker.account import caller_inside
 from contrun.store.run import Run
 
 # In a shared folder, only what this job's user changed since the attempt began is taken. BusyBox's find
@@ -49,7 +50,7 @@ def hand_back(run: Run, image_id: str, user: str, marker: Path) -> None:
         if os.access(folder, os.W_OK):
             mounts.append(sidecar.bind(folder, f"/{'own' if _is_own(run, folder) else 'shared'}/{index}"))
     rootless = engine.is_rootless(engine.describe(run.record.engine)[0])
-    owner = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+    owner = "{}:{}".format(*caller_inside(rootless))
     code, _, errors = sidecar.run(
         run.record.engine,
         image_id,

@@ -1,14 +1,17 @@
 """What an engine would refuse or silently ignore, in words with a fix."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from contrun.runtime.docker.engine import is_rootless, podman_version
+from contrun.base.machine import caller_name
+from contrun.runtime.docker.engine import is_remapped, is_rootless, podman_version
 from contrun.runtime.job import StartError
 from contrun.spec.model import Spec
 
 _FEWEST_PIDS = 12
+_LIMIT_FLAGS = {"cpus": "CpuCfsQuota", "memory": "MemoryLimit", "pids": "PidsLimit", "cpuset": "CPUSet"}
 _TOOLKIT = (
     "have an administrator install the NVIDIA Container Toolkit and restart Docker; "
     "or use `runtime: host`, which needs neither"
@@ -60,15 +63,27 @@ _START_ERRORS = (
         "check `workdir`, and the targets of `volumes`",
     ),
     (
-        "No such image",
+        "[Nn]o such image",
         "the run's image is gone from the engine",
         "pull or build it again, then `contrun rerun`",
     ),
     ("unable to find user|no matching entries in passwd", "the image has no such `user`", "give a number"),
-    ("network .* not found", "the engine has no such `network`", "see `docker network ls`"),
+    (
+        "[ug]id to unmapped|(set(res)?[ug]id|setgroups|chown).*[Ii]nvalid argument",
+        "a rootless engine has no id for that `user`",
+        "give a number below 65536 or none, and check that /etc/subuid has a line for you",
+    ),
+    (
+        "slirp4netns|pasta|/dev/net/tun",
+        "the rootless engine can't make a network",
+        "set `network` to `host` or `none`; or have an administrator install passt and slirp4netns, "
+        "and open /dev/net/tun to users",
+    ),
+    ("network .* not found|network not found", "the engine has no such `network`", "see `docker network ls`"),
     ("rlimit", "a value in `resources.ulimits` is above what the engine may grant", "lower it"),
     ("Minimum memory limit", "`resources.memory` is too small for a container", "give it 6MB or more"),
     ("docker-init|init-path", "the engine has no init program", "have an administrator install docker-init"),
+    ("catatonit|container-init", "Podman has no init program", "have an administrator install catatonit"),
 )
 
 # What dockerd says when it, or its containerd, is going down or went down during an earlier try.
@@ -92,8 +107,12 @@ def start_error(engine_words: str) -> StartError:
 
 
 def check_engine(spec: Spec, info: Mapping[str, Any], version: Mapping[str, Any]) -> list[str]:
-    """Refuse a GPU request that this engine would drop, and warn of each limit that it would ignore."""
+    """Refuse what this engine would drop, and warn of each limit that it would ignore."""
     podman = podman_version(version)
+    if podman and podman < (4, 2):
+        raise StartError("contrun needs Podman 4.2 or later", "upgrade it, or use Docker or `runtime: host`")
+    if spec.checkpoint and spec.checkpoint.commit:
+        check_commits(info)
     if (spec.resources.pids or _FEWEST_PIDS) < _FEWEST_PIDS:
         raise StartError(
             "`resources.pids` leaves the job no room, as it counts threads and contrun's launcher too",
@@ -104,24 +123,42 @@ def check_engine(spec: Spec, info: Mapping[str, Any], version: Mapping[str, Any]
             "Podman before 5.4 ignores GPU requests, so the job would run without a card",
             "upgrade Podman, or use Docker or `runtime: host`",
         )
-    resources, no_cgroups = spec.resources, info.get("CgroupDriver") == "none"
-    fix = (
-        "a rootless engine needs cgroup v2, with that controller delegated by systemd"
-        if is_rootless(info)
-        else "the kernel lacks that cgroup controller"
-    )
-    limits = (
-        ("cpus", resources.cpus, "CpuCfsQuota"),
-        ("memory", resources.memory, "MemoryLimit"),
-        ("pids", resources.pids, "PidsLimit"),
-    )
+    resources, lacking = spec.resources, unenforced(info)
+    why = "it has no cgroup to enforce that" if is_rootless(info) else "the kernel lacks that controller"
     warnings = [
-        f"this engine ignores `resources.{key}`: {fix}"
-        for key, value, flag in limits
-        if value and (no_cgroups or info.get(flag) is False)
+        f"this engine ignores `resources.{key}`: {why}"
+        for key in ("cpus", "memory", "pids")
+        if getattr(resources, key) and key in lacking
     ]
+    if spec.on_cluster and "cpuset" in lacking:
+        warnings.append(f"this engine can't hold the job to the CPUs of its allocation: {why}")
     if resources.memory and info.get("MemoryLimit") and info.get("SwapLimit") is False:
         warnings.append(
             "this engine can't limit swap, so a job at `resources.memory` swaps instead of ending"
         )
     return warnings
+
+
+def unenforced(info: Mapping[str, Any]) -> set[str]:
+    no_cgroups = info.get("CgroupDriver") == "none"
+    return {key for key, flag in _LIMIT_FLAGS.items() if no_cgroups or info.get(flag) is False}
+
+
+def check_commits(info: Mapping[str, Any]) -> None:
+    """A job keeps the caller's ids, and such an engine leaves out each file of an id that it doesn't map."""
+    if is_remapped(info):
+        raise StartError(
+            "this engine has userns-remap, so `checkpoint.commit` would make images without the job's files",
+            "leave that key out, save under /job, and name the saves in `checkpoint.paths`",
+        )
+
+
+def ends_at_logout(endpoint: str) -> tuple[str, str] | None:
+    """The risk and its fix, for an engine under the user's own systemd."""
+    name = caller_name()
+    if endpoint.startswith("unix:///run/user/") and not os.path.exists(f"/var/lib/systemd/linger/{name}"):
+        return (
+            "your rootless engine and its containers end at your last logout",
+            "run `loginctl enable-linger`",
+        )
+    return None

@@ -2,10 +2,11 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from contrun.runtime import environment, folders
+from contrun.runtime.docker import engine, refusals
 from contrun.runtime.docker.account import Account
 from contrun.runtime.docker.engine import ATTEMPT_LABEL, HOME_LABEL, ROLE_LABEL, RUN_LABEL
 from contrun.runtime.docker.sidecar import bind
@@ -18,6 +19,7 @@ from contrun.store.state import Attempt
 
 # No "contrun" in this path: `pkill -f contrun` on the host would find the launcher by it.
 MOUNT = "/.attempt"
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def container_name(run: Run, attempt: Attempt) -> str:
@@ -34,15 +36,28 @@ def default_shm() -> int:
 
 
 def container_request(
-    run: Run, attempt: Attempt, launch: Launch, image: Image, account: Account, podman: bool = False
+    run: Run,
+    attempt: Attempt,
+    launch: Launch,
+    image: Image,
+    account: Account,
+    info: Mapping[str, Any],
+    version: Mapping[str, Any],
 ) -> dict[str, Any]:
-    spec = run.spec
+    spec, podman = run.spec, engine.podman_version(version) is not None
     env = {**environment.in_container(run, attempt, image.env, account.name), **launch.env}
     # A name without a value removes what the image, or a commit of an earlier attempt, has baked in.
     unset = [name for name in ("CUDA_VISIBLE_DEVICES", "CONTRUN_RESUME_FROM") if name not in env]
     argv = (
         ["/bin/sh", f"{MOUNT}/{SCRIPT}"] if image.has_shell else [*entrypoint(spec, image), *launch.command]
     )
+    if podman:
+        # It would fill such a name from its own environment, and its commits keep every variable.
+        own = {name: value for name, value in image.env.items() if name not in unset}
+        env, unset = {"PATH": _USUAL_PATH, **own, **env}, []
+        argv = [engine.PODMAN_INIT, "-g", "--", *argv]  # the first init passes a signal to one process only
+    # Without a network Docker gives the host name no address, and torch.distributed looks it up.
+    host = f"{run.id}-{attempt.number}" if spec.network == "none" else None
     ports: dict[str, list[dict[str, str]]] = {}
     for port in spec.ports if spec.network != "host" else ():
         binding = {"HostIp": port.address, "HostPort": str(port.host or "")}
@@ -53,6 +68,8 @@ def container_request(
         "Cmd": [],
         # With this, the signal of `docker stop` or of the engine's shutdown reaches all of the launcher.
         "Env": [*(f"{name}={value}" for name, value in env.items()), *unset, "TINI_KILL_PROCESS_GROUP=1"],
+        **({"UnsetEnvAll": True} if podman else {}),
+        **({"Hostname": host} if host else {}),
         "User": account.user,
         "WorkingDir": folders.workdir(spec, image.workdir),
         "Labels": {
@@ -77,11 +94,8 @@ def container_request(
             "GroupAdd": list(account.groups),
             "NetworkMode": spec.network or "default",
             "PortBindings": ports,
-            **_limits(spec),
-            # The container is outside the allocation's cgroup, so it is held to its CPUs here.
-            **(
-                {"CpusetCpus": ",".join(map(str, sorted(os.sched_getaffinity(0))))} if spec.on_cluster else {}
-            ),
+            **({"ExtraHosts": [f"{host}:127.0.0.1"]} if host else {}),
+            **limits(spec, info, podman),
             **(gpu_options(attempt.gpus, podman) if attempt.gpus else {}),
         },
     }
@@ -111,19 +125,26 @@ def _mounts(run: Run, attempt: Attempt, image: Image, account: Account) -> list[
     return found
 
 
-def _limits(spec: Spec) -> dict[str, Any]:
-    resources = spec.resources
-    limits = {
-        "NanoCpus": round((resources.cpus or 0) * 1e9),
-        "Memory": resources.memory,
-        "MemorySwap": resources.memory,  # memory and swap together, so no swap on top
-        "PidsLimit": resources.pids,
-        "ShmSize": resources.shm or default_shm(),
-        "Ulimits": [
-            {"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in resources.ulimits.items()
-        ],
+def limits(spec: Spec, info: Mapping[str, Any], podman: bool) -> dict[str, Any]:
+    """Without those that the engine can't enforce: the user is warned of them, and a start could fail."""
+    resources, lacking = spec.resources, refusals.unenforced(info)
+    wanted: dict[str, dict[str, Any]] = {
+        "cpus": {"NanoCpus": round((resources.cpus or 0) * 1e9)},
+        # The second counts memory and swap together, so there is no swap on top.
+        "memory": {"Memory": resources.memory, "MemorySwap": resources.memory},
+        "pids": {"PidsLimit": resources.pids or (-1 if podman else None)},  # its own default is 2,048 threads
+        # The container is outside the allocation's cgroup, so it is held to its CPUs here.
+        "cpuset": {"CpusetCpus": spec.on_cluster and ",".join(map(str, sorted(os.sched_getaffinity(0))))},
+        "shm": {"ShmSize": resources.shm or default_shm()},
+        "ulimits": {
+            "Ulimits": [
+                {"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in resources.ulimits.items()
+            ]
+        },
     }
-    return {key: value for key, value in limits.items() if value}
+    return {
+        key: value for kind in wanted if kind not in lacking for key, value in wanted[kind].items() if value
+    }
 
 
 def gpu_options(uuids: Sequence[str], podman: bool) -> dict[str, Any]:

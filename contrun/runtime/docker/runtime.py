@@ -26,8 +26,11 @@ class DockerRuntime(Runtime):
         endpoint = endpoint or engine.find_endpoint()
         engine.check_reachable(endpoint)
         checked = Checked(endpoint)
+        if risk := refusals.ends_at_logout(endpoint):
+            checked.warnings.append("; ".join(risk))
         for spec in specs:
-            if spec.gpus.wanted or spec.resources.cpus or spec.resources.memory or spec.resources.pids:
+            limited = spec.resources.cpus or spec.resources.memory or spec.resources.pids
+            if limited or spec.gpus.wanted or (spec.checkpoint and spec.checkpoint.commit):
                 checked.warnings += refusals.check_engine(spec, *engine.describe(endpoint))
             name = ready_image(spec, image_id)
             if name and name not in checked.images:
@@ -42,11 +45,11 @@ class DockerRuntime(Runtime):
     def preview(self, run: Run, attempt: Attempt, checked: Checked) -> dict[str, Any]:
         spec, (info, version) = run.spec, engine.describe(checked.endpoint)
         found = checked.images.get(spec.image or "") or Image(spec.image or "<built>")
-        who, podman = account(spec, found, engine.is_rootless(info)), bool(engine.podman_version(version))
+        who, launch = account(spec, found, engine.is_rootless(info)), Launch(spec.command)
         return {
             "entrypoint": request.entrypoint(spec, found),
             "command": spec.command,
-            "container": request.container_request(run, attempt, Launch(spec.command), found, who, podman),
+            "container": request.container_request(run, attempt, launch, found, who, info, version),
         }
 
     def locate(self) -> str:

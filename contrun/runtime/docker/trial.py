@@ -17,6 +17,7 @@ from contrun.base.finding import Finding
 from contrun.base.processes import output_of
 from contrun.errors import ContrunError
 from contrun.runtime.docker import request, sidecar
+from contrun.runtime.docker.account import caller_inside
 from contrun.runtime.docker.checks import Engine
 from contrun.runtime.docker.engine import HOME_LABEL, answering, connect, explanation, is_rootless
 from contrun.runtime.docker.refusals import start_error
@@ -89,14 +90,14 @@ class Trial:
                 raise ContrunError(f"the engine has no image {named}", f"run `docker pull {named}`") from None
             yield found
             return
-        repository, tag = "contrun-trial", os.urandom(4).hex()
+        name = f"contrun-trial:{os.urandom(4).hex()}"
         label = f'LABEL {HOME_LABEL}="{self._home.path}"'
         try:
-            api.import_image_from_data(_shell_and_libraries(), repository, tag, [label])
-            yield api.inspect_image(f"{repository}:{tag}")["Id"]
+            api.import_image_from_data(_shell_and_libraries(), name, None, [label])
+            yield api.inspect_image(name)["Id"]
         finally:
             with suppress(APIError):
-                api.remove_image(f"{repository}:{tag}")
+                api.remove_image(name)
 
     def _run(
         self, api: "APIClient", image: str, line: str, cards: str, settings: Mapping[str, Any]
@@ -107,7 +108,7 @@ class Trial:
             "Image": image,
             "Entrypoint": ["/bin/sh", "-c", line],
             "Cmd": [],
-            "User": "0:0" if is_rootless(self._engine.info) else f"{os.getuid()}:{os.getgid()}",
+            "User": "{}:{}".format(*caller_inside(is_rootless(self._engine.info))),
             "Env": [f"NVIDIA_VISIBLE_DEVICES={cards}"],
             "Labels": sidecar.labels(self._home.path),
             "HostConfig": {

@@ -172,6 +172,7 @@ def run_in_helper(
     assert image is not None
     host_config = {
         "PidMode": f"container:{job.attempt.container}",
+        "UsernsMode": "host",  # as the job has
         # DAC_OVERRIDE, which every container has by default, opens the job's own files in /proc.
         "CapDrop": ["ALL"],
         "CapAdd": ["SYS_PTRACE", "DAC_OVERRIDE"],

@@ -10,7 +10,14 @@ from pathlib import Path
 from contrun.base.deadline import within
 from contrun.base.units import format_size
 from contrun.errors import ContrunError
-from contrun.runtime.docker.engine import HOME_LABEL, answering, connect, explanation, find_endpoint
+from contrun.runtime.docker.engine import (
+    HOME_LABEL,
+    answering,
+    connect,
+    explanation,
+    find_endpoint,
+    preparing_network,
+)
 from contrun.runtime.docker.images import tags
 from contrun.runtime.docker.images.build_context import (
     DOCKERFILE,
@@ -66,7 +73,7 @@ def build_image(run: Run, build: Build, transcript: Transcript) -> str:
 
 
 def _network(run: Run) -> str | None:
-    return "host" if run.spec.network == "host" else None
+    return "host" if preparing_network(run.record.engine, run.spec.network) == "host" else None
 
 
 def _classic(run: Run, build: Build, context: BuildContext, transcript: Transcript) -> str | None:

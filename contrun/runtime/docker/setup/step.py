@@ -16,7 +16,14 @@ from contrun.base.text import first_few
 from contrun.errors import ContrunError
 from contrun.runtime import environment, folders
 from contrun.runtime.docker import image, sidecar
-from contrun.runtime.docker.engine import HOME_LABEL, ROLE_LABEL, answering, connect, explanation
+from contrun.runtime.docker.engine import (
+    HOME_LABEL,
+    ROLE_LABEL,
+    answering,
+    connect,
+    explanation,
+    preparing_network,
+)
 from contrun.runtime.docker.images import store, tags
 from contrun.runtime.docker.images.transcript import Transcript
 from contrun.runtime.docker.setup import access_times, script
@@ -140,7 +147,7 @@ def _container(api: "APIClient", run: Run, base_id: str, tag: str, given: Inputs
         "Labels": {**sidecar.labels(run.home.path), ROLE_LABEL: "setup"},
         "HostConfig": {
             "AutoRemove": True,
-            "NetworkMode": spec.network if spec.network not in (None, "none") else "default",
+            "NetworkMode": preparing_network(run.record.engine, spec.network),
             "Mounts": [*scratch, *volumes],
         },
     }
