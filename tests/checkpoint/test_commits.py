@@ -101,6 +101,23 @@ def test_a_job_that_saves_all_the_time_is_paused_and_told_why(contrun):
 
 
 @pytest.mark.wide
+def test_saves_that_follow_each_other_closely_are_whole_in_every_commit(contrun):
+    command = """mkdir -p exp /tmp/out; echo attempt 1; until [ -e exp/whole ]; do usleep 50000; done
+    while :; do n=$((n + 1)); echo $n >> /tmp/out/train.log
+        { head -c 900 exp/whole; usleep 100000; tail -c +901 exp/whole; } > /tmp/out/net-$n.pt
+        rm -f /tmp/out/net-$((n - 2)).pt; usleep 900000
+    done"""
+    run, exp = start(contrun, COMMIT | {"every": "4s", "keep": 99}, command=command, image=BUSYBOX)
+    write(exp, {"whole": TORCH})
+    contrun.wait_for(run, lambda record: len(record["checkpoints"]) >= 3)
+    periodic = list(listed(contrun, run))
+    contrun("stop", run)
+    for checkpoint in periodic:
+        files = restored(contrun, run, checkpoint)
+        assert {data for name, data in files.items() if name.endswith(".pt")} == {TORCH}
+
+
+@pytest.mark.wide
 def test_commits_go_on_after_the_one_that_the_container_started_from_is_removed(contrun):
     logging = f"while :; do echo >> /tmp/a.log; usleep 5000; done & {REPORTING}"
     run, exp = start(contrun, COMMIT | {"keep": 1}, command=logging, image=BUSYBOX)
