@@ -1,15 +1,21 @@
 """Engines that can't run here, by the answers that their documentation and source give."""
 
+import io
 import os
 import subprocess
+import tarfile
+from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from contrun.checkpoint.container import container_files
 from contrun.errors import ContrunError
 from contrun.runtime import launcher
 from contrun.runtime.docker import checks, engine
 from contrun.runtime.docker.account import account
+from contrun.runtime.docker.container import Written
 from contrun.runtime.docker.interruption import judge
 from contrun.runtime.docker.podman import as_dockers
 from contrun.runtime.docker.refusals import check_engine, ends_at_logout, start_error
@@ -93,6 +99,25 @@ def test_only_limits_that_hold_are_asked_for_and_the_advice_fits(
     findings = checks.judge(checks.Engine("", info, podman("5.4.0")))
     (fix,) = {one.fix for one in findings if one.check == "limits"}
     assert advice in fix and (cgroups == "v1" or "cgroup v2" not in fix)
+
+
+@pytest.mark.parametrize(("size", "copied"), [(0, True), (100, False)], ids=["a socket", "a file"])
+def test_an_archive_that_lacks_a_file_is_no_copy(size, copied, tmp_path, monkeypatch):
+    folder, archive = tarfile.TarInfo("exp"), io.BytesIO()
+    folder.type = tarfile.DIRTYPE
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.addfile(folder)
+
+    def archives(endpoint, container, paths, missing_ok=False):
+        return [(path, size, [archive.getvalue()]) for path in paths]
+
+    monkeypatch.setattr(container_files, "archives", archives)
+    run = SimpleNamespace(record=SimpleNamespace(engine=None), attempt_folder=lambda _: tmp_path)
+    job = SimpleNamespace(run=run, attempt=SimpleNamespace(number=1), reference="")
+    paths = frozenset(("/exp", "/exp/last"))
+    with nullcontext() if copied else pytest.raises(container_files.NotCopied, match="left out /exp/last"):
+        container_files.copy_out(job, Written(paths, paths), SimpleNamespace(beat=lambda *_: None))
+    assert (tmp_path / "container").exists() == copied
 
 
 def test_podmans_own_cap_on_threads_is_lifted():

@@ -77,6 +77,13 @@ def test_a_job_runs_is_joined_and_leaves_its_files_to_the_user(contrun):
     assert contrun.job_containers() == []
 
 
+def test_a_volume_may_have_any_name_and_stays_read_only(contrun):
+    contrun.write("lr=1,seed=2/score", "read\n")
+    run = contrun.up(command="cat /data/score; ! touch /data/new", volumes=["./lr=1,seed=2:/data:ro"])
+    contrun.wait(run)
+    assert contrun.logs(run).startswith("read\n")
+
+
 def test_a_stop_through_the_engine_reaches_the_job(contrun):
     run = contrun.up(command="trap 'echo saved; exit 3' TERM; echo ready; while :; do sleep 0.1; done")
     contrun.wait_for_log(run, "ready")

@@ -45,8 +45,13 @@ class Podman(_Client):  # type: ignore[misc]
         return bool(found["State"].get("StoppedByUser"))
 
     def create_container_from_config(self, config: Mapping[str, Any], name: str | None = None) -> Any:
-        """containers.conf may choose another mapping of ids, and all of a run's containers need the same."""
+        # containers.conf may choose another mapping of ids, and all of a run's containers need the same.
         settings = {"UsernsMode": "host", **config["HostConfig"]}
+        # It reads each of `Mounts` as a line of CSV.
+        mounts = settings.get("Mounts") or ()
+        odd = [one for one in mounts if set(',"') & set(one.get("Source", "") + one["Target"])]
+        settings["Mounts"] = [one for one in mounts if one not in odd]
+        settings["Binds"] = [f"{one['Source']}:{one['Target']}{':ro' * one['ReadOnly']}" for one in odd]
         try:
             return super().create_container_from_config({**config, "HostConfig": settings}, name)
         except APIError as error:

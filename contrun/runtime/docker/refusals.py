@@ -74,7 +74,7 @@ _START_ERRORS = (
         "give a number below 65536 or none, and check that /etc/subuid has a line for you",
     ),
     (
-        "slirp4netns|pasta|/dev/net/tun",
+        "slirp4netns|find pasta|pasta failed|rootless netns|/dev/net/tun",
         "the rootless engine can't make a network",
         "set `network` to `host` or `none`; or have an administrator install passt and slirp4netns, "
         "and open /dev/net/tun to users",

@@ -130,7 +130,9 @@ class Trial:
         except APIError as error:
             refusal = start_error(explanation(error))
             if "contrun doctor" in (refusal.fix or ""):
-                refusal.fix = "see `journalctl -u docker`, and try an image of your own with --image"
+                unit = "podman" if self._engine.podman else "docker"
+                log = f"journalctl {'--user ' * is_rootless(self._engine.info)}-u {unit}"
+                refusal.fix = f"see `{log}`, and try an image of your own with --image"
             raise refusal from error
 
     def _plain(self, api: "APIClient", image: str) -> Finding:
