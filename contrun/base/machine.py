@@ -82,6 +82,11 @@ def on_network(path: str | os.PathLike[str]) -> bool:
     return file_system(path)[1].startswith(_NETWORK_FILE_SYSTEMS)
 
 
+def default_shm() -> int:
+    """Half of the machine's memory, as a host gives its own /dev/shm. Only what is used counts."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
 def caller_name() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name

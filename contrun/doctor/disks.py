@@ -86,7 +86,7 @@ def judge_file_system(path: Path, kind: str, remote: bool) -> Finding:
 
 def lease_folder(folder: Path) -> Iterator[Finding]:
     shared = "unset CONTRUN_LOCK_DIR, or have all users name one local folder of mode 1777"
-    existing = next(one for one in (folder, *folder.parents) if one.exists())
+    existing = next(one for one in (folder, *folder.parents) if os.path.exists(one))
     if why := _write_in(existing):
         yield Finding("leases", "problem", f"can't write GPU leases in {folder}: {why}", shared)
     elif on_network(folder):

@@ -90,6 +90,13 @@ def test_the_machines_containerd_keeps_images_in_a_folder_of_its_own(tmp_path, i
     assert store.outside_folder(info, tmp_path / "config.toml") == folder
 
 
+def test_a_closed_folder_around_containerds_socket_is_no_error(monkeypatch):
+    monkeypatch.setattr("os.stat", Mock(side_effect=PermissionError(13, "Permission denied")))
+    found = store.outside_folder(CONTAINERD)
+    monkeypatch.undo()
+    assert found is None
+
+
 def test_a_commit_whose_layer_was_swept_away_is_made_again():
     words = "failed to commit: rename /data/ingest/49/data /data/blobs/sha256/fe: no such file or directory"
     swept, full = APIError("", explanation=words), APIError("", explanation="no space left on device")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from contrun.base.machine import default_shm
 from contrun.store.home import Home
 from contrun.watch.evidence import Disk, GpuOwner, GpuState, Usage, Wait
 from contrun.watch.kernel.cgroup import Cgroup
@@ -13,7 +14,7 @@ from contrun.watch.kernel.waits import decode
 from contrun.watch.metrics import recorder
 from contrun.watch.metrics.gpus import GpuHistory
 from contrun.watch.metrics.growth import Growth
-from contrun.watch.metrics.meter import Use
+from contrun.watch.metrics.meter import Use, shm_size
 from contrun.watch.metrics.recorder import GpuSample, Sample
 from contrun.watch.metrics.resources import Resources
 from contrun.watch.observed import Observed
@@ -160,6 +161,13 @@ def test_cgroup_version_2(tmp_path):
     cgroup = Cgroup.parse("0::/system.slice/docker-1.scope\n", mounts)
     assert (cgroup.cpu(), cgroup.memory(), cgroup.memory_limit()) == (2.5, (1200, 200), None)
     assert (cgroup.oom_kills(), cgroup.disk(), cgroup.frozen()) == (2, (11, 22), True)
+
+
+def test_the_size_of_shared_memory_is_known_where_the_kernel_leaves_it_out():
+    sized, plain = "shm /dev/shm tmpfs rw,nosuid,size=65536k 0 0\n", "shm /dev/shm tmpfs rw,inode64 0 0\n"
+    assert shm_size(plain + sized) == 64 << 20
+    assert shm_size(sized + plain) == default_shm()
+    assert shm_size("proc /proc proc rw 0 0\n") is None
 
 
 def test_only_xids_since_the_attempt_began_are_kept(tmp_path):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from contrun.base.machine import default_shm
 from contrun.runtime import environment, folders
 from contrun.runtime.docker import engine, refusals
 from contrun.runtime.docker.account import Account
@@ -28,11 +29,6 @@ def container_name(run: Run, attempt: Attempt) -> str:
 
 def entrypoint(spec: Spec, image: Image) -> tuple[str, ...]:
     return image.entrypoint if spec.entrypoint is None else spec.entrypoint
-
-
-def default_shm() -> int:
-    """Half of the machine's memory, as a host gives its own /dev/shm. Only what is used counts."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
 def container_request(

@@ -44,7 +44,7 @@ class Toolkit:
         return cls(
             hook=shutil.which("nvidia-container-runtime-hook") is not None,
             cdi=bool(specs and shutil.which("nvidia-cdi-hook")),
-            char_links=Path("/dev/char/195:255").exists(),
+            char_links=os.path.exists("/dev/char/195:255"),
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from contrun.base.machine import default_shm
 from contrun.runtime.job import Job
 from contrun.watch.evidence import Usage
 from contrun.watch.kernel import network, procfs
@@ -153,8 +154,14 @@ class Meter:
             )
             return Usage((room.f_blocks - room.f_bfree) * room.f_frsize, room.f_blocks * room.f_frsize)
         # Another user's root folder is closed to us, but its list of mounts is not.
-        sizes = re.findall(r" /dev/shm tmpfs \S*size=(\d+)k", procfs.read(f"/proc/{pid}/mounts") or "")
-        return Usage(counted, int(sizes[-1]) << 10 if sizes else None) if self._contained else None
+        size = shm_size(procfs.read(f"/proc/{pid}/mounts") or "")
+        return Usage(counted, size) if self._contained else None
+
+
+def shm_size(mounts: str) -> int | None:
+    """The kernel leaves the size out where it is a tmpfs's default, which is also contrun's."""
+    sizes = re.findall(r" /dev/shm tmpfs (?:\S*size=(\d+)k)?", mounts)
+    return (int(sizes[-1]) << 10 if sizes[-1] else default_shm()) if sizes else None
 
 
 def _private_memory(pid: int) -> int:

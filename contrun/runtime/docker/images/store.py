@@ -1,5 +1,6 @@
 """Which kind of image store an engine has, where it is, and getting a commit into it."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -34,7 +35,8 @@ def outside_folder(info: Mapping[str, Any], settings: Path = _SETTINGS) -> Path 
     A containerd that dockerd started itself keeps them there. The machine's own doesn't follow `data-root`.
     """
     address = (info.get("Containerd") or {}).get("Address")
-    shared = address in _SYSTEM_SOCKETS if address else Path(_SYSTEM_SOCKETS[0]).exists()  # before Docker 27
+    # Docker tells the address from 27 on. The socket's folder may be closed to us.
+    shared = address in _SYSTEM_SOCKETS if address else os.path.exists(_SYSTEM_SOCKETS[0])
     if not (is_containerd(info) and shared):
         return None
     with suppress(OSError):
