@@ -15,6 +15,7 @@ import psutil
 import yaml
 
 from contrun.api.info import describe
+from contrun.base.machine import on_network
 from contrun.base.records import to_data
 from contrun.errors import ContrunError
 from contrun.scheduler.local.spawn import dispatcher
@@ -169,6 +170,8 @@ class Contrun:
     def _readable(self, reference):
         """The one run that is meant, if a command would do no more than read it."""
         home = Home(self.env.get("CONTRUN_HOME") or self.home)
+        if on_network(home.path):  # where root is nobody
+            return None
         try:
             runs = home.find(str(reference))
         except ContrunError:

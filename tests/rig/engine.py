@@ -19,6 +19,7 @@ import psutil
 
 from contrun.base.machine import process_stat
 from tests.rig import images, versions
+from tests.rig.guest import in_guest
 from tests.rig.polling import eventually
 from tests.rig.system import (
     PATH,
@@ -90,6 +91,8 @@ class Engine:
             "containerd-namespace": self.folder.name.replace("_", "0"),
             **versions.SETTINGS.get(version, {}),
         }
+        if in_guest():  # its kernel has no table for NAT
+            config |= {"iptables": False, "ip6tables": False}
         (self.folder / "daemon.json").write_text(json.dumps(config))
 
     def _make_network(self):
