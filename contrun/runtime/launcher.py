@@ -97,10 +97,11 @@ class Launcher:
         for path, data in files.items():
             write_bytes(path, data, 0o600, sync=False)
         if other_user:
-            # The folders above these keep everyone else out.
+            # On a local disk, the folders above these keep everyone else out.
             for path in (*files, self.log, self.launch / "signals", self.launch, self.control):
+                only_read = path.is_relative_to(self.launch) and not path.is_fifo()
                 with suppress(FileNotFoundError):
-                    path.chmod(0o777 if path.is_dir() else 0o666)
+                    path.chmod((0o777 if path.is_dir() else 0o666) & ~(0o022 * only_read))
 
     def claimed(self) -> bool:
         """Whether the job was ever started."""

@@ -13,7 +13,7 @@ from contrun.base.deadline import within
 from contrun.base.machine import Process
 from contrun.errors import ContrunError, NoAnswer
 from contrun.runtime import changes, environment, folders, launcher
-from contrun.runtime.docker import engine, files, image, ownership, request, sidecar
+from contrun.runtime.docker import engine, files, image, ownership, request, root_squash, sidecar
 from contrun.runtime.docker.account import Account, account
 from contrun.runtime.docker.engine import answering, explanation
 from contrun.runtime.docker.gate import gate
@@ -114,6 +114,7 @@ class ContainerJob:
         for name, text in (("passwd", self.account.passwd), ("group", self.account.group)):
             if text is not None:
                 write_bytes(self._launcher.folder / name, text.encode(), sync=False)
+        root_squash.let_engine_through(self.run.home, body["HostConfig"])
         try:
             with answering("create the container"):
                 made = self._api.create_container_from_config(
@@ -121,7 +122,7 @@ class ContainerJob:
                 )
         except APIError as error:
             if error.status_code != 409 and not was_interrupted(explanation(error)):
-                raise start_error(explanation(error)) from error
+                raise start_error(explanation(error), body["HostConfig"]) from error
             made = self._inspect()
             if made is None:
                 raise NoAnswer("the Docker engine is still creating the container") from error
@@ -161,7 +162,7 @@ class ContainerJob:
             except APIError as error:
                 if was_interrupted(explanation(error)):
                     self._abandon_start()
-                raise start_error(explanation(error)) from error
+                raise start_error(explanation(error), found["HostConfig"]) from error
             found = self._inspect()
         if not found or not found["State"]["Pid"]:
             return None

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from contrun.base.machine import caller_name
+from contrun.runtime.docker import root_squash
 from contrun.runtime.docker.engine import is_remapped, is_rootless, podman_version
 from contrun.runtime.job import StartError
 from contrun.spec.model import Spec
@@ -97,7 +98,9 @@ def was_interrupted(engine_words: str) -> bool:
     return bool(_INTERRUPTED.search(engine_words))
 
 
-def start_error(engine_words: str) -> StartError:
+def start_error(engine_words: str, host_config: Mapping[str, Any] | None = None) -> StartError:
+    if closed := root_squash.refusal(engine_words, host_config or {}):
+        return closed
     for pattern, meaning, fix in _START_ERRORS:
         if re.search(pattern, engine_words, re.DOTALL):
             return StartError(f"{meaning} (Docker: {engine_words})", fix)

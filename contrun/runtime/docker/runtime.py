@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from contrun.errors import ContrunError
-from contrun.runtime.docker import engine, image, refusals, request, sidecar
+from contrun.runtime.docker import engine, image, refusals, request, root_squash, sidecar
 from contrun.runtime.docker.account import account
 from contrun.runtime.docker.container import ContainerJob
 from contrun.runtime.image import Image, check_shell
@@ -32,6 +32,9 @@ class DockerRuntime(Runtime):
             limited = spec.resources.cpus or spec.resources.memory or spec.resources.pids
             if limited or spec.gpus.wanted or (spec.checkpoint and spec.checkpoint.commit):
                 checked.warnings += refusals.check_engine(spec, *engine.describe(endpoint))
+            squashed = root_squash.warnings(home, spec)
+            if squashed and not engine.is_rootless(engine.describe(endpoint)[0]):
+                checked.warnings += squashed
             name = ready_image(spec, image_id)
             if name and name not in checked.images:
                 checked.images[name] = image.find(home, endpoint, name, for_gpus=spec.gpus.wanted)

@@ -128,7 +128,7 @@ class Trial:
                 with suppress(APIError):
                     api.remove_container(container, v=True, force=True)
         except APIError as error:
-            refusal = start_error(explanation(error))
+            refusal = start_error(explanation(error), settings)
             if "contrun doctor" in (refusal.fix or ""):
                 unit = "podman" if self._engine.podman else "docker"
                 log = f"journalctl {'--user ' * is_rootless(self._engine.info)}-u {unit}"
