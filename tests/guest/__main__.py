@@ -1,4 +1,7 @@
-"""`scripts/test --guest`: the tests that need another kernel, and a power cut. Arguments are pytest's."""
+"""`scripts/test --guest`: the tests that need another kernel, and a power cut.
+
+Arguments go to pytest, except `power_cut`, which runs that alone.
+"""
 
 import sys
 
@@ -23,16 +26,20 @@ def main(arguments):
     versions.docker_programs(DOCKER)
     images.root_tar(images.PYTHON)
     env = {"CONTRUN_RIG_DOCKER": DOCKER, "CONTRUN_RIG_CACHE": cache_folder()}
+    if arguments == ["power_cut"]:
+        return _power_cut(env)
     pytest = [sys.executable, "-m", "pytest", "--verbose", "-p", "no:cacheprovider"]
     with Guest() as guest:
         failed = guest.run([*pytest, *(arguments or ("tests/guest", *SHARED_TESTS))], env | {"CI": "true"})
-    if arguments:
-        return failed
-    power_cut = [sys.executable, "-m", "tests.guest.power_cut"]
+    return failed if arguments else _power_cut(env) or failed
+
+
+def _power_cut(env):
+    command = [sys.executable, "-m", "tests.guest.power_cut"]
     with Guest() as guest:
-        if guest.run([*power_cut, "before"], env, cut_at=CUT) is not None:
+        if guest.run([*command, "before"], env, cut_at=CUT) is not None:
             return "the runs did not get as far as the power cut"
-        return guest.run([*power_cut, "after"], env) or failed
+        return guest.run([*command, "after"], env)
 
 
 sys.exit(main(sys.argv[1:]))

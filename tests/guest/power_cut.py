@@ -54,16 +54,18 @@ def before():
     contrun = Contrun(Engine.create(_ENGINE).load(images.PYTHON), user=user)
     contrun.write("train.py", _TRAINER)
     keys = {"command": "python3 train.py", "code": ".", "checkpoint": {"paths": ["exp"], "every": "1h"}}
+    keys["watchdog"] = "off"  # the end of its helper container would flush the disk
     runs = [contrun.up(name="docker", **keys), contrun.up(name="host", runtime="host", **keys)]
     _NOTES.write_bytes(pickle.dumps((user, contrun.home, runs)))
     os.system(f"sync --file-system {_NOTES}")
     for run in runs:
         contrun.wait_for_log(run, "waiting for go-20")
         contrun("checkpoint", run)
-    for run in runs:
-        (contrun.path(run) / "go-20").touch()
-    for run in runs:
-        contrun.wait_for_log(run, "waiting for go-30")
+    Path("/proc/sys/vm/dirty_writeback_centisecs").write_text("0")  # as if the cut came within seconds
+    folders = [contrun.path(run) for run in runs]
+    for work in folders:
+        (work / "go-20").touch()
+    eventually(lambda: all(os.listdir(work / "exp") == ["step-30.pt"] for work in folders), "the next saves")
     with open("/srv/other", "w") as other:
         os.fsync(other.fileno())  # commits ext4's journal, which has the new names but not their data
     print(CUT, flush=True)

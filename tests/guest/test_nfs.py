@@ -36,7 +36,7 @@ def test_a_hung_run_is_resumed_from_its_save_and_can_be_removed(on_nfs, runtime)
     assert "from 20" in contrun.logs(run)
     assert "in hold" in contrun("stacks", run).stdout
     assert contrun.json("checkpoints", run, "--json")
-    contrun("rm", run)
+    contrun("rm", "-y", run)
     assert contrun.json("ps", "-a", "--json") == []
 
 
@@ -55,8 +55,7 @@ def test_a_home_folder_that_is_closed_to_the_engine_is_named_with_its_fix(on_nfs
     assert fix in contrun("up", contrun.spec(command="echo trained"), code=1).stderr
     assert fix in str(examine(contrun, code=None))
     assert contrun.spawn(fix.split()).wait() == 0
-    contrun("resume", "job")
-    contrun.wait("job")
+    contrun.wait(contrun.up(command="echo trained"))
 
 
 def test_a_user_whose_umask_closes_every_new_folder_can_run(on_nfs, cleanup):

@@ -48,7 +48,7 @@ def warnings(home: Home, spec: Spec) -> list[str]:
     """Whether the server squashes root can't be seen from here."""
     if (spec.user or "").partition(":")[0] not in ("0", "root") or os.getuid() == 0:
         return []
-    written = [home.path, *(one.source for one in spec.volumes if not (one.named or one.read_only))]
+    written = [str(home.path), *(one.source for one in spec.volumes if not (one.named or one.read_only))]
     return [
         f"with `user: root` the job probably can't write in {folder}, as most file servers treat root as "
         "nobody (root_squash); leave `user` out and install packages in `setup`, or use a local disk"
