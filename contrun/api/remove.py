@@ -53,7 +53,7 @@ def results(run: Run) -> list[str]:
             size = catalog.own_size([folder])
             lines.append(f"what attempt {one.number} wrote inside its container ({format_size(size)})")
     if backed_up := backup.numbers(run):
-        lines.append(f"its files as attempts {', '.join(map(str, backed_up))} left them")
+        lines.append(f"its files {backup.describe(backed_up)}")
     lines += [f"the files in container {(one.container or '')[:12]}" for one in state.attempts if one.kept]
     if size := sum(Log(run, attempt.number).size() for attempt in state.attempts):
         lines.append(f"its log ({format_size(size)})")

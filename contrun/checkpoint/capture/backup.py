@@ -39,6 +39,10 @@ def numbers(run: Run) -> list[int]:
     return sorted(int(name) for name in names_in(folder_of(run)) if name.isdigit())
 
 
+def describe(attempts: list[int]) -> str:
+    return f"as attempt{'s' * (len(attempts) > 1)} {', '.join(map(str, attempts))} left them"
+
+
 def written(run: Run, state: RunState, keepalive: Keepalive) -> tuple[Tree, dict[str, Entry], list[str]]:
     """The files that have changed since the run began, and the folders that there was no time to search."""
     current = paths.workdir(run, state.image)

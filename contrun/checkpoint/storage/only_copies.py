@@ -47,7 +47,7 @@ def in_containers(home: Home, note: Callable[[str], None]) -> Iterator[Garbage]:
 def in_backups(home: Home) -> Iterator[Garbage]:
     for run in home.all():
         if run.owned_here and (numbers := backup.numbers(run)) and run.state().finished:
-            what = f"the files of {run.label} as attempts {', '.join(map(str, numbers))} left them"
+            what = f"the files of {run.label} {backup.describe(numbers)}"
             folders = [backup.folder_of(run, number) for number in numbers]
             yield Garbage(
                 what, catalog.own_size(folders), partial(_if_finished, run, partial(_delete, folders))
