@@ -42,7 +42,7 @@ def places(run: Run, state: RunState) -> Iterator[Place]:
             if not (replaced := within(_DEADLINE, "a volume", partial(backup.replaced, run, number))):
                 continue
             what = first_few([paths.shown(path) for path in sorted(replaced)], 1)
-        yield Place(f"{what}, as attempt {number} left them", f"{backup.folder_of(run, number)}/files")
+        yield Place(f"{what}, {backup.describe([number])}", f"{backup.folder_of(run, number)}/files")
 
 
 def moved(run: Run, state: RunState) -> Iterator[Move]:
